@@ -1,0 +1,3 @@
+from raiden_perf.cli.main import main
+
+main()

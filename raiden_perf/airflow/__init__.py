@@ -1,0 +1,1 @@
+"""The tasks and the plugin that put the pipeline into Airflow."""

@@ -1,0 +1,1 @@
+"""Cases, suites, results, units and configuration: the nouns that every layer shares."""

@@ -1,0 +1,62 @@
+"""What the pipeline and a worker tell each other, as files in the job's folder.
+
+A worker is `python -m raiden_perf.bench.worker JOB_DIR`, with the attempt's token as the
+first line of its standard input. Workers of older builds read these too, so a field is only
+ever added, with a default.
+"""
+
+from typing import Literal
+
+from raiden_perf.model.base import Model
+from raiden_perf.model.cases import Case
+from raiden_perf.model.pools import Framework, WorkerSettings
+
+Role = Literal["sender", "receiver"]
+ROLES: tuple[Role, ...] = ("sender", "receiver")
+
+JOB_FILE = "job.json"
+PROGRESS_FILE = "progress.json"
+LOG_FILE = "worker.log"
+#: One result document for each finished case, named `<the case's index, 5 digits>.json`.
+RESULTS_DIR = "results"
+
+
+class Job(Model):
+    """One side's work in one attempt. Both sides get the same cases."""
+
+    schema_version: Literal[1] = 1
+    attempt_id: str
+    role: Role
+    #: Check the host and the link first, and measure only if no finding is an error.
+    preflight: bool = False
+    cases: tuple[Case, ...] = ()
+    frameworks: tuple[Framework, ...] = ("numpy",)
+    settings: WorkerSettings = WorkerSettings()
+    #: This side's own address, which it listens on. The provider sets it.
+    address: str = "127.0.0.1"
+    #: The sender's control port. The provider sets it, the same on both sides.
+    control_port: int = 50051
+    #: Where the receiver finds the sender.
+    sender_address: str | None = None
+
+
+class Finding(Model):
+    """The outcome of one of `doctor`'s checks."""
+
+    check: str
+    level: Literal["ok", "warning", "error"]
+    message: str
+    #: What to do about it.
+    advice: str = ""
+
+
+class Progress(Model):
+    """The worker's own account, rewritten at each case and at least every two seconds."""
+
+    state: Literal["running", "done", "failed"] = "running"
+    #: Rises while the worker is alive; a count, so that the hosts' clocks do not matter.
+    heartbeat: int = 0
+    cases_done: int = 0
+    current_case: str = ""
+    error: str = ""
+    findings: tuple[Finding, ...] = ()

@@ -1,0 +1,7 @@
+"""Where notifications go."""
+
+from raiden_perf.model.base import Model
+
+
+class Notifications(Model):
+    """The `[notifications]` table."""

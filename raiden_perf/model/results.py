@@ -1,0 +1,77 @@
+"""The result document: what `--json` prints, workers write and `ingest` reads."""
+
+from datetime import UTC, datetime
+from typing import Literal, Self
+
+from pydantic import AwareDatetime, Field, JsonValue, model_validator
+
+from raiden_perf.model.base import Model
+from raiden_perf.model.series import SeriesKey, Slot
+
+Status = Literal["ok", "failed", "corrupt", "missing", "unsupported"]
+Better = Literal["higher", "lower"]
+
+
+class Summary(Model):
+    """The statistics of a result's samples; intervals are 95 % confidence intervals."""
+
+    count: int
+    median_ns: float
+    mean_ns: float
+    stddev_ns: float
+    p90_ns: float
+    p99_ns: float
+    median_interval_ns: tuple[float, float] | None
+    mean_interval_ns: tuple[float, float] | None
+
+
+class Result(Slot):
+    """One measured figure, or the reason why there is none."""
+
+    status: Status
+    reason: str = ""
+    #: In base units, from the median sample; None unless the status is `ok`.
+    value: float | None = None
+    unit: str
+    better: Better
+    verified: bool = False
+    #: `cpu`, `tpu` or `gpu`: where the memory really was.
+    platform: str = ""
+    #: Classes such as `tpu-v6e-4` and `loopback`, never host names or speeds.
+    hardware: str = ""
+    link: str = ""
+    method_version: int = 1
+    payload_bytes: int = 0
+    #: In the order taken.
+    samples_ns: tuple[int, ...] = ()
+    summary: Summary | None = None
+    #: Median busy time of each hop (`d2h`, `wire`, `h2d`) in one `d2d_read`.
+    hop_busy_ns: dict[str, int] = {}
+    #: The case's own parameters: dtype, shape, num_layers, parallelism, block_size and so on.
+    parameters: dict[str, JsonValue] = {}
+    #: How it ran: fast paths, rotation count, warm-ups, polling resolution.
+    details: dict[str, JsonValue] = {}
+    warnings: tuple[str, ...] = ()
+    measured_at: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
+
+    @model_validator(mode="after")
+    def _value_matches_status(self) -> Self:
+        if (self.value is not None) != (self.status == "ok"):
+            raise ValueError("a result has a value exactly when its status is ok")
+        return self
+
+    def series_key(self, pool: str) -> SeriesKey:
+        return SeriesKey(
+            **self.slot.model_dump(),
+            pool=pool,
+            hardware=self.hardware,
+            link=self.link,
+            method_version=self.method_version,
+        )
+
+
+class ResultDocument(Model):
+    schema_version: Literal[1] = 1
+    #: The machine and the software that measured, as nested tables.
+    environment: dict[str, JsonValue] = {}
+    results: tuple[Result, ...]

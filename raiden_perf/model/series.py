@@ -1,0 +1,40 @@
+"""What makes two measurements comparable."""
+
+from urllib.parse import quote
+
+from raiden_perf.model.base import Model
+
+
+class Slot(Model):
+    """One result that a case must give, known before anything runs. "" is "does not apply"."""
+
+    benchmark: str
+    case_name: str
+    metric: str
+    engine: str = ""
+    framework: str = ""
+    #: Whose figure it is: `sender`, `receiver`, or `pair` for what crosses the wire.
+    role: str = ""
+    cache_mode: str = ""
+
+    @property
+    def slot(self) -> "Slot":
+        """The slot alone, of anything that extends one."""
+        return Slot(**{name: getattr(self, name) for name in Slot.model_fields})
+
+
+class SeriesKey(Slot):
+    """A slot on one kind of machine. Software versions are left out: an upgrade is a change."""
+
+    pool: str = ""
+    hardware: str = ""
+    link: str = ""
+    method_version: int = 1
+
+    @property
+    def name(self) -> str:
+        """The parts joined by `/`. Only the case's name may hold a bare `/`, so it is unique."""
+        rest = (self.metric, self.engine, self.framework, self.role, self.cache_mode)
+        place = (self.pool, self.hardware, self.link)
+        escaped = [quote(part, safe=" +:()") or "-" for part in (*rest, *place)]
+        return "/".join([self.benchmark, self.case_name, *escaped, f"v{self.method_version}"])

@@ -1,0 +1,1 @@
+"""The night's steps, as plain functions that can be repeated."""

@@ -1,0 +1,31 @@
+"""Where the package's own files and the user's state are."""
+
+import os
+from pathlib import Path
+
+PACKAGE_DIR = Path(__file__).parent
+
+
+def bundled(name: str) -> Path:
+    """A file or folder that is inside the package in a wheel, and may be beside it in a checkout."""
+    inside = PACKAGE_DIR / name
+    return inside if inside.exists() else PACKAGE_DIR.parent / name
+
+
+def home_dir() -> Path:
+    """The folder of the database, Airflow's home, result documents and logs. It may not exist."""
+    if home := os.environ.get("RAIDEN_PERF_HOME"):
+        return Path(home).expanduser().absolute()
+    data_dir = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share"
+    return Path(data_dir) / "raiden-perf"
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Replace a file so that a reader sees the old text or the new, never a part."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
+    try:
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,18 @@
+import os
+
+import pytest
+
+# TPU and Google libraries look for the cloud's metadata server unless they are told not to.
+os.environ.update(
+    JAX_PLATFORMS="cpu", PJRT_DEVICE="CPU", TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true"
+)
+for name in list(os.environ):
+    if name.startswith(("RAIDEN_PERF_", "AIRFLOW")):
+        del os.environ[name]
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Each test's own state folder."""
+    monkeypatch.setenv("RAIDEN_PERF_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
