@@ -1,0 +1,110 @@
+"""The geometry of a model's KV cache, from the terms that people who serve it use."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from raiden_perf.errors import UsageError
+from raiden_perf.model.base import Model, parse, suggest
+from raiden_perf.model.cases import DTYPE_BYTES, Count, Dtype, canonical_dtype
+
+#: Tokens in one block. A cache holds whole blocks.
+PAGE_TOKENS = 128
+
+
+class Geometry(Model):
+    """What one token adds to a cache."""
+
+    name: str
+    num_layers: Count
+    #: (KV heads, 2, head size); with latent attention (1, 1, the latent's size).
+    token_shape: tuple[Count, Count, Count]
+    dtype: Dtype = "bf16"
+
+
+BUILT_IN = {
+    name: Geometry(name=name, num_layers=num_layers, token_shape=token_shape)
+    for name, num_layers, token_shape in (
+        ("llama-3-8b", 32, (8, 2, 128)),
+        ("llama-3-70b", 80, (8, 2, 128)),
+        ("llama-3.1-405b", 126, (8, 2, 128)),
+        ("qwen2.5-0.5b", 24, (2, 2, 64)),
+        ("qwen3-32b", 64, (8, 2, 128)),
+        ("deepseek-v3", 61, (1, 1, 576)),
+    )
+}
+
+
+def load_geometry(model: str, folder: Path = Path()) -> Geometry:
+    """A built-in geometry, or that of a Hugging Face `config.json` or the folder that holds one."""
+    if model.lower() in BUILT_IN:
+        return BUILT_IN[model.lower()]
+    path = folder / Path(model).expanduser()
+    path = path / "config.json" if path.is_dir() else path
+    try:
+        config = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise UsageError(
+            f"the model '{model}' is neither a config.json nor built in; {suggest(model, BUILT_IN)}"
+        ) from None
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(config, dict):
+        raise UsageError(f"{path} is not a model's config.json: it holds no object")
+    return _from_config(config, path)
+
+
+def with_geometry(fields: dict[str, Any], folder: Path = Path()) -> dict[str, Any]:
+    """A case's fields, with its `model` and `tokens`, if any, turned into its geometry."""
+    model, tokens = fields.get("model"), fields.get("tokens")
+    if model is None and tokens is None:
+        return fields
+    if fields.get("benchmark") == "attention":
+        raise UsageError("model and tokens apply to the benchmarks that move a cache")
+    if not isinstance(model, str) or type(tokens) is not int or tokens < 1:
+        raise UsageError("model and tokens go together: a name or a file, and a count above 0")
+    if given := sorted(fields.keys() & {"shape", "num_layers", "num_blocks", "block_size"}):
+        raise UsageError(f"model derives the geometry, so leave out {', '.join(given)}")
+    geometry = load_geometry(model, folder)
+    dtype: str = parse(Dtype, fields.get("dtype", geometry.dtype), "dtype")
+    shape = (math.ceil(tokens / PAGE_TOKENS), PAGE_TOKENS, *geometry.token_shape)
+    derived = {**fields, "model": geometry.name, "num_layers": geometry.num_layers}
+    if fields.get("benchmark") != "h2h":
+        return derived | {"shape": shape, "dtype": dtype}
+    derived.pop("dtype", None)
+    block_bytes = math.prod(shape[1:]) * DTYPE_BYTES[dtype]
+    return derived | {"num_blocks": shape[0], "block_size": block_bytes}
+
+
+def _from_config(config: dict[str, Any], path: Path) -> Geometry:
+    # A multimodal model keeps its language model's settings in a table of their own.
+    if isinstance(config.get("text_config"), dict):
+        config = config | config["text_config"]
+
+    def count(*keys: str) -> int:
+        key = next((key for key in keys if config.get(key) is not None), None)
+        if key is None:
+            raise UsageError(f"{path} has no {keys[0]}, so the cache's shape is unknown")
+        return parse(Count, config[key], f"{path}: {key}")
+
+    heads = ("num_attention_heads", "n_head")
+    if config.get("kv_lora_rank"):
+        token_shape = (1, 1, count("kv_lora_rank") + count("qk_rope_head_dim"))
+    else:
+        one_head = config.get("multi_query") and not config.get("new_decoder_architecture")
+        kv_heads = 1 if one_head else count("num_key_value_heads", "num_kv_heads", *heads)
+        if config.get("head_dim"):
+            token_shape = (kv_heads, 2, count("head_dim"))
+        else:
+            token_shape = (kv_heads, 2, count("hidden_size", "n_embd") // count(*heads))
+    name = path.resolve().parent.name if path.name == "config.json" else path.stem
+    fields = {
+        "name": name,
+        "num_layers": count("num_hidden_layers", "n_layer"),
+        "token_shape": token_shape,
+        "dtype": canonical_dtype(config.get("dtype") or config.get("torch_dtype") or "bf16"),
+    }
+    return parse(Geometry, fields, str(path))

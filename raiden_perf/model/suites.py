@@ -1,0 +1,125 @@
+"""Suites: TOML files of cases, in which a list of values makes a case of each."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import Field
+
+from raiden_perf.errors import UsageError
+from raiden_perf.model.base import Model, parse, read_toml, suggest
+from raiden_perf.model.cases import CASE_TYPES, Case, DmaCase
+from raiden_perf.model.pools import Framework
+from raiden_perf.model.series import Slot
+from raiden_perf.model.serving import with_geometry
+from raiden_perf.resources import bundled
+
+FRAMEWORKS: tuple[Framework, ...] = get_args(Framework)
+_MAX_MATRIX_CASES = 10_000
+
+
+class _SuiteFile(Model):
+    description: str = ""
+    #: The default of every case.
+    sampling: dict[str, Any] = {}
+    cases: list[dict[str, Any]] = Field(min_length=1)
+
+
+class Suite(Model):
+    name: str
+    description: str = ""
+    #: For every framework, whether a pool has it or not.
+    all_cases: tuple[Case, ...]
+
+    def cases(self, frameworks: Iterable[str], filters: Sequence[str] = ()) -> tuple[Case, ...]:
+        """The cases to run, each framework's together, so that it is loaded once.
+
+        A case is kept if its label holds any of the filters, in which `*` is any text.
+        """
+        available = {None, *frameworks}
+        cases = [case for case in self.all_cases if case.framework in available]
+        for text in filters:
+            if not any(_matches(case, text) for case in cases):
+                example = f"; labels look like {cases[0].label}" if cases else ""
+                raise UsageError(f"no case of the suite {self.name} matches '{text}'{example}")
+        if filters:
+            cases = [case for case in cases if any(_matches(case, text) for text in filters)]
+        cases.sort(key=lambda case: (None, *FRAMEWORKS).index(case.framework))
+        return tuple(_without_repeated_baselines(cases))
+
+
+def bundled_suites() -> list[str]:
+    return sorted(path.stem for path in bundled("suites").glob("*.toml"))
+
+
+def load_suite(name_or_path: str | Path) -> Suite:
+    """Read a bundled suite by its name, or any suite by its path."""
+    name = str(name_or_path)
+    path = Path(name).expanduser()
+    if name in bundled_suites():
+        path = bundled("suites") / f"{name}.toml"
+    elif not path.suffix and len(path.parts) < 2 and not path.is_file():
+        raise UsageError(f"there is no suite '{name}'; {suggest(name, bundled_suites())}")
+    file = parse(_SuiteFile, read_toml(path), str(path))
+    cases: dict[str, Case] = {}
+    for number, table in enumerate(file.cases, start=1):
+        source = f"{path}: case {number}"
+        own_sampling = parse(dict[str, Any], table.get("sampling", {}), f"{source}: sampling")
+        matrix = {**table, "sampling": file.sampling | own_sampling}
+        for case in expand(matrix, source, path.parent):
+            if cases.setdefault(case.label, case) != case:
+                raise UsageError(f"{source}: {case.label} is there already, with other settings")
+    return Suite(name=path.stem, description=file.description, all_cases=tuple(cases.values()))
+
+
+def expand(matrix: dict[str, Any], source: str, folder: Path = Path()) -> list[Case]:
+    """A case for each combination of a table's values; without `framework`, for each that fits."""
+    benchmark = str(matrix.get("benchmark", "")).replace("-", "_")
+    if benchmark not in CASE_TYPES:
+        problem = f"unknown benchmark '{benchmark}'" if benchmark else "it names no benchmark"
+        raise UsageError(f"{source}: {problem}; {suggest(benchmark, CASE_TYPES)}")
+    axes = {key: _values(key, value) for key, value in matrix.items()} | {"benchmark": [benchmark]}
+    if empty := [key for key, values in axes.items() if not values]:
+        raise UsageError(f"{source}: {empty[0]} is an empty list")
+    if math.prod(map(len, axes.values())) > _MAX_MATRIX_CASES:
+        raise UsageError(f"{source}: its lists make more than {_MAX_MATRIX_CASES} cases")
+    cases: list[Case] = []
+    for values in itertools.product(*axes.values()):
+        try:
+            fields = with_geometry(dict(zip(axes, values, strict=True)), folder)
+        except UsageError as error:
+            raise UsageError(f"{source}: {error}") from None
+        for framework in _frameworks_of(fields):
+            cases.append(parse(CASE_TYPES[benchmark], fields | {"framework": framework}, source))
+    return cases
+
+
+def _values(key: str, value: Any) -> list[Any]:
+    if not isinstance(value, list):
+        return [value]
+    is_one_shape = key == "shape" and not all(isinstance(item, list | tuple) for item in value)
+    return [value] if is_one_shape else value
+
+
+def _frameworks_of(fields: dict[str, Any]) -> Sequence[Any]:
+    if "framework" in fields or fields["benchmark"] == "h2h":
+        return [fields.get("framework")]
+    needs_tensors = fields["benchmark"] == "attention" or fields.get("engine") == "tpu_sync"
+    return ["jax", "torch"] if needs_tensors else FRAMEWORKS
+
+
+def _matches(case: Case, text: str) -> bool:
+    return fnmatchcase(case.label.lower(), f"*{text.lower().replace('d2d-read', 'd2d_read')}*")
+
+
+def _without_repeated_baselines(cases: Iterable[Case]) -> Iterator[Case]:
+    """Two engines on one geometry share their baselines, since a slot has one result a night."""
+    planned: set[Slot] = set()
+    for case in cases:
+        if isinstance(case, DmaCase) and planned.intersection(case.slots()):
+            case = case.model_copy(update={"baselines": False})
+        planned.update(case.slots())
+        yield case
