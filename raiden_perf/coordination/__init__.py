@@ -1,0 +1,1 @@
+"""The control connection between a sender and a receiver, over gRPC."""
