@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+pytest_plugins = ["tests.support.databases"]
+
 # TPU and Google libraries look for the cloud's metadata server unless they are told not to.
 os.environ.update(
     JAX_PLATFORMS="cpu", PJRT_DEVICE="CPU", TPU_SKIP_MDS_QUERY="1", NO_GCE_CHECK="true"

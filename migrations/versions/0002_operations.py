@@ -1,0 +1,8 @@
+"""Leases, attempts, builds and comparisons."""
+
+revision = "0002"
+down_revision = "0001"
+
+
+def upgrade() -> None:
+    pass

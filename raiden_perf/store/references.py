@@ -1,0 +1,61 @@
+"""What TPU Sync's own files, imported for a pool, say about that pool's series."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from raiden_perf.store.tables.telemetry import measurements, series
+
+#: The `benchmark` of the series that TPU Sync's files make.
+TELEMETRY_FORMAT = "tpu_sync_telemetry"
+GATING_FORMAT = "tpu_sync_gating"
+#: The newest values that make a provisional baseline.
+PROVISIONAL_VALUES = 30
+
+
+@dataclass(frozen=True)
+class Reference:
+    #: Oldest first. Another tool measured them, so they can raise `suspect` and no more.
+    provisional: tuple[float, ...] = ()
+    floor: float | None = None
+
+
+def references(connection: sa.Connection, pool: str) -> dict[int, Reference]:
+    """The reference of each of a pool's series that has one, by the series' id."""
+    columns = series.c[
+        "id", "benchmark", "case_name", "metric", "engine", "framework", "cache_mode", "floor"
+    ]
+    in_pool = sa.select(*columns).where(series.c.pool == pool).order_by(series.c.id)
+    imported = defaultdict(list)
+    formats = series.c.benchmark.in_((TELEMETRY_FORMAT, GATING_FORMAT))
+    for row in connection.execute(in_pool.where(formats)):
+        imported[row.case_name, row.metric, row.engine].append(row)
+    if not imported:
+        return {}
+    found = {}
+    # TPU Sync's benchmarks neither rotate their buffers nor flush the caches.
+    for row in connection.execute(in_pool.where(series.c.cache_mode.in_(("", "warm")))):
+        candidates = imported.get((row.case_name, row.metric, row.engine), ())
+        matches = [other for other in candidates if other.framework in ("", row.framework)]
+        reference = _reference(connection, row, matches)
+        if reference != Reference():
+            found[row.id] = reference
+    return found
+
+
+def _reference(
+    connection: sa.Connection, row: sa.Row[Any], matches: list[sa.Row[Any]]
+) -> Reference:
+    floor = max((match.floor for match in matches if match.floor is not None), default=None)
+    sources = [match.id for match in matches if match.benchmark == TELEMETRY_FORMAT]
+    if row.benchmark != "dma" or not sources:
+        return Reference(floor=floor)
+    newest = (
+        sa.select(measurements.c.value)
+        .where(measurements.c.series_id.in_(sources), measurements.c.status == "ok")
+        .order_by(measurements.c.measured_at.desc())
+        .limit(PROVISIONAL_VALUES)
+    )
+    return Reference(tuple(reversed(connection.scalars(newest).all())), floor)

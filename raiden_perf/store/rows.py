@@ -1,0 +1,61 @@
+"""A result as the rows that hold it."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import JsonValue
+
+from raiden_perf.model.results import Result
+from raiden_perf.store.tables.telemetry import HOPS, MeasurementKind
+
+#: The fields of a result that `measurement_details` holds.
+DETAIL_FIELDS = ("payload_bytes", "samples_ns", "summary", "parameters", "details", "warnings")
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The results that one pool gave in one pass over its cases."""
+
+    run_id: str
+    pool: str
+    kind: MeasurementKind = "nightly"
+    build: str = ""
+    round: int = 0
+
+
+def series_row(result: Result, pool: str) -> dict[str, Any]:
+    key = result.series_key(pool)
+    described = {"platform", "unit", "better", "parameters", "payload_bytes"}
+    return {"name": key.name, **key.model_dump(), **result.model_dump(include=described)}
+
+
+def measurement_row(
+    result: Result, batch: Batch, series_id: int, environment_id: str | None
+) -> dict[str, Any]:
+    return {
+        "run_id": batch.run_id,
+        "series_id": series_id,
+        "kind": batch.kind,
+        "build": batch.build,
+        "round": batch.round,
+        "measured_at": result.measured_at,
+        "status": result.status,
+        "reason": result.reason,
+        "value": result.value,
+        "verified": result.verified,
+        "environment_id": environment_id,
+        "judged": False,
+        **{f"{hop}_busy_ns": result.hop_busy_ns.get(hop) for hop in HOPS},
+    }
+
+
+def details_row(result: Result, measurement_id: int) -> dict[str, Any]:
+    fields = result.model_dump(mode="json", include=set(DETAIL_FIELDS))
+    return {"measurement_id": measurement_id, **fields}
+
+
+def environment_row(environment: dict[str, JsonValue]) -> dict[str, Any]:
+    digest = hashlib.sha256(json.dumps(environment, sort_keys=True).encode()).hexdigest()
+    return {"id": digest[:24], "content": environment}
