@@ -1,0 +1,31 @@
+"""Words that the terminal, the dashboard and notifications share."""
+
+import re
+from datetime import UTC, datetime
+from urllib.parse import quote
+
+# Control characters move a terminal's cursor and end a mail header; the others reorder text.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]+")
+
+
+def one_line(text: str, limit: int | None = None) -> str:
+    """A user's text as one harmless line, cut to a length."""
+    line = _UNPRINTABLE.sub(" ", text).strip()
+    return line if limit is None or len(line) <= limit else line[: limit - 3] + "..."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 or noun.endswith("s") else f"{count} {noun}s"
+
+
+def percent(change_pct: float) -> str:
+    return f"{change_pct:+.1f}%"
+
+
+def minute(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def page_link(dashboard_url: str, *parts: object) -> str:
+    """The address of one of the dashboard's pages, such as `("series", name)`."""
+    return f"{dashboard_url}#/" + "/".join(quote(str(part), safe="") for part in parts)
