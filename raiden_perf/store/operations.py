@@ -1,0 +1,183 @@
+"""The pipeline's own state, a model for each row, so that any process can take the next step."""
+
+import secrets
+from datetime import UTC, datetime
+from typing import Any, ClassVar, Literal, Self
+
+import sqlalchemy as sa
+
+from raiden_perf.model.base import Model
+from raiden_perf.model.builds import Build
+from raiden_perf.model.cases import Case
+from raiden_perf.model.jobs import Finding, Role
+from raiden_perf.model.providers import Pool
+from raiden_perf.store.statements import insert_new
+from raiden_perf.store.tables import operations as tables
+
+Purpose = Literal["preflight", "measure", "confirm", "compare"]
+#: In order. An `ending` attempt has its outcome; its workers are yet to be stopped and read.
+AttemptState = Literal["created", "sender_started", "running", "ending", "ended"]
+#: A `lost` lease is released and then `recorded` again, in its next generation.
+LeaseState = Literal["recorded", "held", "lost", "releasing", "released"]
+
+
+class Record(Model):
+    """A row whose fields are its table's columns."""
+
+    table: ClassVar[sa.Table]
+    order: ClassVar[tuple[str, ...]]
+
+    @classmethod
+    def read(
+        cls, connection: sa.Connection, *conditions: sa.ColumnElement[bool], **equal: object
+    ) -> list[Self]:
+        query = cls.table.select().filter_by(**equal).where(*conditions)
+        rows = connection.execute(query.order_by(*cls.table.c[cls.order]))
+        return [cls(**row) for row in rows.mappings()]
+
+    def add(self, connection: sa.Connection) -> None:
+        """Store the row, unless its key is there already."""
+        insert_new(connection, self.table, [self._columns(*type(self).model_fields)])
+
+    def update(self, connection: sa.Connection, **changes: Any) -> Self:
+        """Change some fields, and return the row as it now is.
+
+        Nothing changes if another process has moved the row to another state since it was read.
+        """
+        key = {column.name: getattr(self, column.name) for column in self.table.primary_key}
+        guard = {name: value for name, value in self if name == "state"}
+        values = self.model_copy(update=changes)._columns(*changes)
+        connection.execute(self.table.update().filter_by(**key, **guard).values(values))
+        return self.read(connection, **key)[0]
+
+    def _columns(self, *names: str) -> dict[str, Any]:
+        as_json = self.model_dump(mode="json", include=set(names))
+        return {
+            name: value if isinstance(value := getattr(self, name), datetime) else as_json[name]
+            for name in names
+        }
+
+
+class Deployment(Record):
+    table = tables.deployment
+    order = ("id",)
+
+    id: str
+    created_at: datetime
+
+    @classmethod
+    def ensure(cls, connection: sa.Connection) -> "Deployment":
+        if not cls.read(connection):
+            cls(id=f"d{secrets.token_hex(5)}", created_at=datetime.now(UTC)).add(connection)
+        return cls.read(connection)[0]
+
+
+class KnownBuild(Record, Build):
+    table = tables.builds
+    order = ("last_used_at",)
+
+    first_used_at: datetime
+    last_used_at: datetime
+
+    @property
+    def build(self) -> Build:
+        return Build(**self.model_dump(include=set(Build.model_fields)))
+
+
+class Assignment(Record):
+    """One pool's part of a run."""
+
+    table = tables.assignments
+    order = ("run_id", "pool")
+
+    run_id: str
+    pool: str
+    settings: Pool
+    cases: tuple[Case, ...]
+    #: None where the build could not be resolved, which `failure` then says.
+    build: Build | None = None
+    #: A build check's known build.
+    against: Build | None = None
+    #: The time for rounds: a night's reruns, or a build check.
+    budget_s: float = 0
+    #: Why the pool's work ended early. The first cause stays.
+    failure: str = ""
+    #: Since when a host has not answered, while none does.
+    unreachable_since: datetime | None = None
+    #: Whether the last step of the work was reached. Without it a run cannot pass.
+    completed: bool = False
+
+
+class LeaseRecord(Record):
+    table = tables.leases
+    order = ("created_at",)
+
+    id: str
+    run_id: str
+    pool: str
+    provider: str
+    owner: str
+    generation: int = 0
+    state: LeaseState = "recorded"
+    state_since: datetime
+    chips: int = 0
+    #: Of the generations that have been released.
+    chip_hours: float = 0
+    detail: str = ""
+    created_at: datetime
+    #: Since when the current generation has been held.
+    held_at: datetime | None = None
+    expires_at: datetime
+    released_at: datetime | None = None
+
+
+class Pulse(Model):
+    """The last sign of life of a worker, and when it was first seen."""
+
+    sign: str
+    seen_at: datetime
+
+
+class Attempt(Record):
+    """One launch of a sender and a receiver."""
+
+    table = tables.attempts
+    order = ("created_at", "number")
+
+    id: str
+    run_id: str
+    pool: str
+    purpose: Purpose
+    round: int
+    #: From 1, among the attempts at the same round.
+    number: int
+    generation: int
+    build: Build
+    cases: tuple[Case, ...]
+    secret_fingerprint: str
+    state: AttemptState = "created"
+    #: Why it failed; empty if it has not.
+    cause: str = ""
+    pulses: dict[Role, Pulse] = {}
+    findings: dict[Role, tuple[Finding, ...]] = {}
+    created_at: datetime
+    collected_at: datetime | None = None
+    ended_at: datetime | None = None
+
+
+class StoredComparison(Record):
+    """One series in a build check. Ratios are of speeds, new over known."""
+
+    table = tables.comparisons
+    order = ("pool", "series_id")
+
+    run_id: str
+    series_id: int
+    pool: str
+    build: str
+    against_build: str
+    ratio: float | None
+    ratio_low: float | None
+    ratio_high: float | None
+    rounds: int
+    outcome: Literal["faster", "slower", "same", "inconclusive"]

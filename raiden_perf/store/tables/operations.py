@@ -1,0 +1,98 @@
+"""What the pipeline was asked to do, and how far it has come."""
+
+import sqlalchemy as sa
+
+from raiden_perf.store.tables.base import Id, Json, SafeText, UtcDateTime, metadata
+
+#: One row, whose id labels this deployment's resources in a cloud that others use too.
+deployment = sa.Table(
+    "deployment",
+    metadata,
+    sa.Column("id", SafeText, primary_key=True),
+    sa.Column("created_at", UtcDateTime, nullable=False),
+)
+
+builds = sa.Table(
+    "builds",
+    metadata,
+    sa.Column("id", SafeText, primary_key=True),
+    sa.Column("kind", SafeText, nullable=False),
+    sa.Column("source", SafeText, nullable=False),
+    sa.Column("revision", SafeText, nullable=False),
+    sa.Column("first_used_at", UtcDateTime, nullable=False),
+    sa.Column("last_used_at", UtcDateTime, nullable=False),
+)
+
+#: One pool's part of a run. It holds the pool's settings, so that the hosts can be released
+#: whatever has happened to the configuration since.
+assignments = sa.Table(
+    "assignments",
+    metadata,
+    sa.Column("run_id", SafeText, sa.ForeignKey("runs.id"), primary_key=True),
+    sa.Column("pool", SafeText, primary_key=True),
+    sa.Column("settings", Json, nullable=False),
+    sa.Column("cases", Json, nullable=False),
+    sa.Column("build", Json),
+    sa.Column("against", Json),
+    sa.Column("budget_s", sa.Double, nullable=False),
+    sa.Column("failure", SafeText, nullable=False),
+    sa.Column("unreachable_since", UtcDateTime),
+    sa.Column("completed", sa.Boolean, nullable=False),
+)
+
+leases = sa.Table(
+    "leases",
+    metadata,
+    sa.Column("id", SafeText, primary_key=True),
+    sa.Column("run_id", SafeText, sa.ForeignKey("runs.id"), nullable=False, index=True),
+    sa.Column("pool", SafeText, nullable=False),
+    sa.Column("provider", SafeText, nullable=False),
+    sa.Column("owner", SafeText, nullable=False),
+    sa.Column("generation", sa.Integer, nullable=False),
+    sa.Column("state", SafeText, nullable=False, index=True),
+    sa.Column("state_since", UtcDateTime, nullable=False),
+    sa.Column("chips", sa.Integer, nullable=False),
+    sa.Column("chip_hours", sa.Double, nullable=False),
+    sa.Column("detail", SafeText, nullable=False),
+    sa.Column("created_at", UtcDateTime, nullable=False),
+    sa.Column("held_at", UtcDateTime),
+    sa.Column("expires_at", UtcDateTime, nullable=False),
+    sa.Column("released_at", UtcDateTime),
+)
+
+attempts = sa.Table(
+    "attempts",
+    metadata,
+    sa.Column("id", SafeText, primary_key=True),
+    sa.Column("run_id", SafeText, sa.ForeignKey("runs.id"), nullable=False, index=True),
+    sa.Column("pool", SafeText, nullable=False),
+    sa.Column("purpose", SafeText, nullable=False),
+    sa.Column("round", sa.Integer, nullable=False),
+    sa.Column("number", sa.Integer, nullable=False),
+    sa.Column("generation", sa.Integer, nullable=False),
+    sa.Column("build", Json, nullable=False),
+    sa.Column("cases", Json, nullable=False),
+    sa.Column("secret_fingerprint", SafeText, nullable=False),
+    sa.Column("state", SafeText, nullable=False),
+    sa.Column("cause", SafeText, nullable=False),
+    sa.Column("pulses", Json, nullable=False),
+    sa.Column("findings", Json, nullable=False),
+    sa.Column("created_at", UtcDateTime, nullable=False),
+    sa.Column("collected_at", UtcDateTime),
+    sa.Column("ended_at", UtcDateTime),
+)
+
+comparisons = sa.Table(
+    "comparisons",
+    metadata,
+    sa.Column("run_id", SafeText, sa.ForeignKey("runs.id"), primary_key=True),
+    sa.Column("series_id", Id, sa.ForeignKey("series.id"), primary_key=True),
+    sa.Column("pool", SafeText, nullable=False),
+    sa.Column("build", SafeText, nullable=False),
+    sa.Column("against_build", SafeText, nullable=False),
+    sa.Column("ratio", sa.Double),
+    sa.Column("ratio_low", sa.Double),
+    sa.Column("ratio_high", sa.Double),
+    sa.Column("rounds", sa.Integer, nullable=False),
+    sa.Column("outcome", SafeText, nullable=False),
+)
