@@ -1,0 +1,1 @@
+"""The timing loop, the benchmarks, and the worker that runs them."""

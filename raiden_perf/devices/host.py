@@ -1,0 +1,71 @@
+"""The host's processor and its caches, as Linux describes them."""
+
+import functools
+import os
+import platform
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+CPU_FOLDER = Path("/sys/devices/system/cpu")
+# Where the kernel hides the caches, as sandboxes do. Too much only costs memory.
+_ASSUMED_CACHE_BYTES = 128 * 2**20
+_SIZE_UNITS = {"K": 2**10, "M": 2**20}
+
+
+@dataclass(frozen=True)
+class CpuCache:
+    """One data or unified cache."""
+
+    level: int
+    size_bytes: int
+    #: The CPUs that share it, as the kernel lists them.
+    shared_by: str
+
+
+def read_setting(path: Path) -> str:
+    """The text of a file under /sys or /proc; empty where this kernel has none."""
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
+
+
+def usable_cpus() -> list[int]:
+    return sorted(os.sched_getaffinity(0))
+
+
+def cpu_caches(cpus: list[int], folder: Path = CPU_FOLDER) -> set[CpuCache]:
+    """The caches of these CPUs, with each shared one once."""
+    caches = set()
+    for cpu in cpus:
+        for index in folder.glob(f"cpu{cpu}/cache/index*"):
+            size = re.fullmatch(r"(\d+)([KM])", read_setting(index / "size"))
+            level = read_setting(index / "level")
+            if size and level and read_setting(index / "type") != "Instruction":
+                size_bytes = int(size[1]) * _SIZE_UNITS[size[2]]
+                shared_by = read_setting(index / "shared_cpu_list")
+                caches.add(CpuCache(int(level), size_bytes, shared_by))
+    return caches
+
+
+@functools.cache
+def host_cache_bytes() -> int:
+    """All the cache that this process can fill: many last levels do not include the others."""
+    return sum(cache.size_bytes for cache in cpu_caches(usable_cpus())) or _ASSUMED_CACHE_BYTES
+
+
+def cpu_model() -> str:
+    found = re.search(r"^model name\s*: (.+)$", read_setting(Path("/proc/cpuinfo")), re.MULTILINE)
+    return found[1] if found else platform.machine()
+
+
+@functools.cache
+def host_hardware() -> str:
+    """The processor's class and number of CPUs, such as `cpu-amd-epyc-7b13-112`."""
+    model = re.sub(r"\((R|TM)\)|\b(CPU|Processor|\d+-Core)\b|@.*", "", cpu_model())
+    return f"cpu-{class_name(model)}-{os.cpu_count()}"
+
+
+def class_name(text: str) -> str:
+    return "-".join(re.findall(r"[a-z0-9]+", text.lower()))
