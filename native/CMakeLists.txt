@@ -1,0 +1,27 @@
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# Most of the compile time goes into headers, so each target reads them once.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion)
+find_package(Threads REQUIRED)
+
+file(GLOB engine_sources CONFIGURE_DEPENDS src/*.cc)
+add_library(raiden STATIC ${engine_sources})
+target_include_directories(raiden PUBLIC src)
+target_link_libraries(raiden PUBLIC Threads::Threads)
+target_compile_options(raiden PRIVATE $<$<CONFIG:Release>:-O2>)
+
+if(RAIDEN_PYTHON)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(pybind11 CONFIG REQUIRED)
+  file(GLOB binding_sources CONFIGURE_DEPENDS python/*.cc)
+  pybind11_add_module(_native NO_EXTRAS ${binding_sources})
+  target_link_libraries(_native PRIVATE raiden)
+  # No byte of a payload passes through the bindings, and higher levels take far longer to build.
+  target_compile_options(_native PRIVATE -O1)
+endif()
