@@ -1,0 +1,98 @@
+"""Explaining alerts: the cause, the hop, and the incident of series that moved together."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import timedelta
+from itertools import pairwise
+from typing import Any
+
+import sqlalchemy as sa
+
+from raiden_perf.pipeline.judge.transfers import explain_transfer
+from raiden_perf.regression.hops import own_hop
+from raiden_perf.regression.scale import median
+from raiden_perf.regression.steps import LOOK_BACK_NIGHTS
+from raiden_perf.store import verdicts
+from raiden_perf.store.alerts import (
+    AlertRow,
+    incidents_between,
+    read_alerts,
+    save_alert,
+    save_incident,
+)
+from raiden_perf.store.verdicts import Row
+
+_GOOD_NIGHTS = 10
+#: Noise blurs a first bad night, so alerts that began this close together are one incident.
+_TOGETHER_NIGHTS = 2.5
+
+
+def explain_alerts(connection: sa.Connection) -> None:
+    """Explain the alerts that are new or changed, and bring their incidents up to date."""
+    for alert in read_alerts(connection, explained=False):
+        values: dict[str, Any] = {"explained": True}
+        incident_id = alert.incident_id
+        if alert.state != "withdrawn":
+            good = verdicts.nights_before(
+                connection, alert.series_id, alert.first_bad_at, _GOOD_NIGHTS
+            )
+            since = verdicts.nights_from(
+                connection, alert.series_id, alert.first_bad_at, LOOK_BACK_NIGHTS
+            )
+            bad = [night for night in since if night.measured_at <= alert.raised_at]
+            values["cause"] = cause = _cause(alert, bad)
+            values["hop"] = own_hop(alert.benchmark, alert.metric)
+            if alert.benchmark == "d2d_read":
+                values["hop"], values["hop_reason"] = explain_transfer(connection, alert, good, bad)
+            incident_id = incident_id or _incident_for(connection, alert, cause, [*good, *bad])
+        save_alert(connection, alert.id, {**values, "incident_id": incident_id})
+        if incident_id:
+            members = read_alerts(connection, incident_id=incident_id)
+            save_incident(connection, incident_id, _summarise(members))
+
+
+def _cause(alert: AlertRow, bad: Sequence[Row]) -> str:
+    found = {night.cause for night in bad}
+    if "build" in found:
+        return "build"
+    builds = {alert.last_good_build, *(night.build for night in bad)}
+    unchanged = len(builds) == 1 and "" not in builds
+    return "environment" if unchanged or "environment" in found else "unknown"
+
+
+def _incident_for(
+    connection: sa.Connection, alert: AlertRow, cause: str, nights: Sequence[Row]
+) -> int:
+    """The incident that began on about the same night for no other cause, else a new one."""
+    times = sorted(night.measured_at.timestamp() for night in nights)
+    night_s = median([later - earlier for earlier, later in pairwise(times)] or [0])
+    reach = timedelta(seconds=_TOGETHER_NIGHTS * night_s)
+    near = incidents_between(
+        connection, alert.pool, alert.first_bad_at - reach, alert.first_bad_at + reach
+    )
+    fitting = [
+        incident
+        for incident in near
+        # An incident that has ended is not reopened: its recovery may have been announced.
+        if (incident.state == "open" or incident.closed_at >= alert.raised_at)
+        and {incident.cause, cause} != {"build", "environment"}
+    ]
+    if fitting:
+        return int(min(fitting, key=lambda each: abs(each.first_bad_at - alert.first_bad_at)).id)
+    return save_incident(connection, None, {"pool": alert.pool, **_summarise([alert])})
+
+
+def _summarise(members: Sequence[AlertRow]) -> dict[str, Any]:
+    standing = [alert for alert in members if alert.state != "withdrawn"] or members
+    endings = [alert.closed_at for alert in standing if alert.closed_at]
+    is_open = len(endings) < len(standing)
+    causes = {alert.cause for alert in standing}
+    hops = Counter(alert.hop for alert in standing if alert.hop)
+    return {
+        "state": "open" if is_open else "closed",
+        "first_bad_at": min(alert.first_bad_at for alert in standing),
+        "opened_at": min(alert.raised_at for alert in standing),
+        "closed_at": None if is_open else max(endings),
+        "cause": next((cause for cause in ("build", "environment") if cause in causes), "unknown"),
+        "hop": max(hops, key=lambda hop: (hop != "unknown", hops[hop]), default=None),
+    }

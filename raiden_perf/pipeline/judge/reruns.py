@@ -1,0 +1,194 @@
+"""Choosing what to rerun before a lease ends, and recording what the reruns showed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+
+from raiden_perf.model.cases import BASELINES
+from raiden_perf.model.limits import Limits
+from raiden_perf.model.results import Better
+from raiden_perf.model.series import Slot
+from raiden_perf.pipeline.judge.nights import judge_series
+from raiden_perf.regression.cause import CLEARED_LOSS, Diagnosis, Reruns, diagnose
+from raiden_perf.regression.comparison import Comparison, Paired
+from raiden_perf.regression.scale import loss_between
+from raiden_perf.regression.steps import LOOK_BACK_NIGHTS
+from raiden_perf.store import Store, verdicts
+from raiden_perf.store.alerts import read_alerts, save_alert
+from raiden_perf.store.statements import upsert
+from raiden_perf.store.tables.judgement import confirmations
+from raiden_perf.store.verdicts import Row
+
+#: One build's reruns: for each slot, its value in each round.
+Rounds = Mapping[Slot, Mapping[int, float]]
+
+# A night vouches for a new build if it is this much noise clear of a slowdown worth finding.
+_VOUCHING_SIGMAS = 2
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A night that is worth rerunning."""
+
+    measurement_id: int
+    series_id: int
+    series: str
+    pool: str
+    slot: Slot
+    better: Better
+    verdict: str
+    value: float
+    baseline: float
+    #: False for a night within its limits, but too noisy to vouch for its new build.
+    dropped: bool
+    build: str
+    last_good_id: int | None
+    last_good_build: str
+    #: The framework's own copy, which the same case measures.
+    control: Slot | None
+
+    @property
+    def build_changed(self) -> bool:
+        return self.build != self.last_good_build
+
+
+@dataclass(frozen=True)
+class Finding(Diagnosis):
+    suspect: Suspect
+
+
+def suspects(store: Store, run_id: str, pool: str) -> list[Suspect]:
+    """A judged night's series that want a rerun and have not had one, most urgent first."""
+    with store.read() as connection:
+        nights = verdicts.nights_of_runs(connection, [run_id], pool)
+        measured = {_slot(night) for night in nights}
+        raised = {
+            alert.raised_id: alert.last_good_id for alert in read_alerts(connection, state="open")
+        }
+        found = [
+            _suspect(connection, night, measured, raised.get(night.id))
+            for night in sorted(filter(_is_doubtful, nights), key=_urgency, reverse=True)
+        ]
+    return [suspect for suspect in found if suspect.dropped or suspect.build_changed]
+
+
+def weigh(found: Sequence[Suspect], new: Rounds, old: Rounds, limits: Limits) -> list[Finding]:
+    """Say what the rounds so far show of each suspect. Pass all: the correction counts them."""
+    findings = []
+    for suspect in found:
+        control = None
+        if suspect.control is not None and suspect.control in new and suspect.control in old:
+            control = Paired(new[suspect.control], old[suspect.control], suspect.better)
+        reruns = Reruns(
+            suspect.better,
+            suspect.baseline,
+            suspect.value,
+            suspect.dropped,
+            suspect.build_changed,
+            new.get(suspect.slot, {}),
+            old.get(suspect.slot, {}),
+            control,
+        )
+        min_effect_pct = limits.for_series(suspect.series).min_effect_pct
+        diagnosis = diagnose(reruns, out_of=len(found), min_effect_pct=min_effect_pct)
+        findings.append(Finding(**vars(diagnosis), suspect=suspect))
+    return findings
+
+
+def record_confirmations(store: Store, limits: Limits, findings: Sequence[Finding]) -> None:
+    """Store the findings. A slower build makes its series `regressed` tonight."""
+    series_ids = {finding.suspect.series_id for finding in findings}
+    with store.write() as connection:
+        upsert(connection, confirmations, [_row(finding) for finding in findings])
+        verdicts.forget_states(
+            connection, [each.suspect.series_id for each in findings if _may_change_verdict(each)]
+        )
+        for alert in read_alerts(connection, series_ids=series_ids, state="open"):
+            save_alert(connection, alert.id, {"explained": False})
+        chosen = [row for row in verdicts.series_in(connection, None, None) if row.id in series_ids]
+    judge_series(store, limits, chosen)
+
+
+def _may_change_verdict(finding: Finding) -> bool:
+    clears_collapse = finding.cause == "noise" and finding.suspect.verdict == "regressed"
+    return finding.cause == "build" or clears_collapse
+
+
+def _slot(night: Row) -> Slot:
+    return Slot(**{name: getattr(night, name) for name in Slot.model_fields})
+
+
+def _loss(night: Row) -> float:
+    expected = night.baseline if night.missed is None else night.missed
+    return loss_between(night.value, expected, higher_is_better=night.better == "higher")
+
+
+def _is_doubtful(night: Row) -> bool:
+    if night.cause or night.provisional or night.noise_pct is None:
+        return False
+    if night.missed is not None:
+        return True
+    could_be = _loss(night) + _VOUCHING_SIGMAS * night.noise_pct / 100
+    return night.verdict == "ok" and bool(could_be > CLEARED_LOSS)
+
+
+def _urgency(night: Row) -> tuple[bool, float]:
+    return night.missed is not None, _loss(night) / night.noise_pct
+
+
+def _suspect(
+    connection: sa.Connection, night: Row, measured: set[Slot], last_good_id: int | None
+) -> Suspect:
+    if last_good_id is None:
+        last_good = _last_good_night(connection, night)
+    else:
+        last_good = verdicts.read_measurements(connection, [last_good_id])[last_good_id]
+    slot = _slot(night)
+    copies = () if slot.engine in BASELINES else BASELINES
+    controls = (slot.model_copy(update={"engine": engine}) for engine in copies)
+    return Suspect(
+        measurement_id=night.id,
+        series_id=night.series_id,
+        series=night.name,
+        pool=night.pool,
+        slot=slot,
+        better=night.better,
+        verdict=night.verdict,
+        value=night.value,
+        baseline=night.baseline if night.missed is None else night.missed,
+        dropped=night.missed is not None,
+        build=night.build,
+        last_good_id=last_good.id if last_good else None,
+        last_good_build=last_good.build if last_good else "",
+        control=next((control for control in controls if control in measured), None),
+    )
+
+
+def _last_good_night(connection: sa.Connection, night: Row) -> Row | None:
+    """The newest night with no bad news, preferring one whose build no rerun left in doubt."""
+    earlier = verdicts.nights_before(
+        connection, night.series_id, night.measured_at, LOOK_BACK_NIGHTS
+    )
+    # The first bad night of a slower build is the level that later nights are held against.
+    good = [each for each in earlier if each.missed is None or each.cause == "build"]
+    doubted = {each.build for each in earlier if each.cause == "unknown"}
+    doubted -= {each.build for each in earlier if each.cause in ("noise", "build")}
+    return next((each for each in good if each.build not in doubted), good[0] if good else None)
+
+
+def _row(finding: Finding) -> dict[str, object]:
+    compared = finding.compared or Comparison(finding.rounds, "inconclusive")
+    return {
+        "measurement_id": finding.suspect.measurement_id,
+        "cause": finding.cause,
+        "reason": finding.reason,
+        "against_id": finding.suspect.last_good_id,
+        "against_build": finding.suspect.last_good_build,
+        "ratio": compared.ratio,
+        "ratio_low": compared.low,
+        "ratio_high": compared.high,
+        "rounds": finding.rounds,
+        "created_at": datetime.now(UTC),
+    }

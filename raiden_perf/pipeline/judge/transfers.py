@@ -1,0 +1,77 @@
+"""Gathering what the same nights say about each hop of a slower `d2d_read`."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from raiden_perf.regression import hops
+from raiden_perf.regression.hops import HOPS, Hop, HopEvidence, Shift
+from raiden_perf.store.alerts import AlertRow
+from raiden_perf.store.verdicts import Row, nights_of_runs
+
+_BAD_NIGHTS = 5
+_ROLE_OF_HOP = {"d2h": "sender", "h2d": "receiver"}
+
+
+def explain_transfer(
+    connection: sa.Connection, alert: AlertRow, good: Sequence[Row], bad: Sequence[Row]
+) -> tuple[Hop, str]:
+    """Name the hop behind an alert, from its last good nights and its bad ones, and say why."""
+    good_runs = {night.run_id for night in good}
+    bad_runs = {night.run_id for night in bad[-_BAD_NIGHTS:]}
+    benchmarks = ("dma", "h2h", "d2d_read")
+    own: list[Row] = []
+    alone: dict[Hop, dict[int, list[Row]]] = {hop: defaultdict(list) for hop in HOPS}
+    for night in nights_of_runs(connection, good_runs | bad_runs, alert.pool, benchmarks):
+        if night.unit != "B/s" or night.value <= 0:
+            continue
+        if night.series_id == alert.series_id:
+            own.append(night)
+        elif hop := _hop_in_transfer(night, alert):
+            alone[hop][night.series_id].append(night)
+
+    def shift(costs: Sequence[tuple[str, float]]) -> Shift | None:
+        before = [cost for run_id, cost in costs if run_id in good_runs]
+        after = [cost for run_id, cost in costs if run_id in bad_runs]
+        return Shift(before, after) if before and after else None
+
+    whole = shift(_costs(own))
+    if whole is None:
+        return "unknown", "There are no rates from before and after to compare."
+    evidence = {
+        hop: HopEvidence(
+            busy=shift(_busy_costs(own, hop)),
+            alone=[found for nights in alone[hop].values() if (found := shift(_costs(nights)))],
+        )
+        for hop in HOPS
+    }
+    blamed, reason = hops.blame(whole, evidence)
+    return blamed, reason + _ceiling(whole, evidence)
+
+
+def _hop_in_transfer(night: Row, alert: AlertRow) -> Hop | None:
+    """The hop of the alert's transfer that another series measures alone, if any."""
+    hop = hops.own_hop(night.benchmark, night.metric)
+    if hop is None or hop == "wire":
+        return hop
+    same_path = (night.engine, night.framework) == (alert.engine, alert.framework)
+    return hop if same_path and night.role == _ROLE_OF_HOP[hop] else None
+
+
+def _costs(nights: Sequence[Row]) -> list[tuple[str, float]]:
+    return [(night.run_id, 1 / night.value) for night in nights]
+
+
+def _busy_costs(nights: Sequence[Row], hop: Hop) -> list[tuple[str, float]]:
+    return [
+        (night.run_id, busy_ns / 1e9 / night.payload_bytes)
+        for night in nights
+        if (busy_ns := getattr(night, f"{hop}_busy_ns")) and night.payload_bytes
+    ]
+
+
+def _ceiling(whole: Shift, evidence: dict[Hop, HopEvidence]) -> str:
+    best = [max((shift.rate for shift in evidence[hop].alone), default=None) for hop in HOPS]
+    share = hops.ceiling_share(whole.rate, *best)
+    return f" It reaches {100 * share:.0f}% of its ceiling, the slowest hop alone." if share else ""

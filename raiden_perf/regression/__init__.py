@@ -1,0 +1,1 @@
+"""Pure verdicts: no database, no clock and no files."""

@@ -1,0 +1,127 @@
+"""Code or machine: what the reruns of a suspect series say about its drop."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from raiden_perf.model.results import Better
+from raiden_perf.regression import comparison
+from raiden_perf.regression.comparison import Comparison, Interval, Paired
+from raiden_perf.regression.scale import loss_between, loss_of
+from raiden_perf.regression.verdicts import Cause
+
+#: A new build is cleared once a slowdown of this size, or the drop if smaller, is excluded.
+CLEARED_LOSS = loss_of(10)
+_ONE_ARM_ROUNDS = 6
+
+
+@dataclass(frozen=True)
+class Reruns:
+    """A suspect night, and its reruns by round number."""
+
+    better: Better
+    baseline: float
+    tonight: float
+    #: False for a night within its limits, rerun only because its new build cannot be vouched for.
+    dropped: bool
+    build_changed: bool
+    new: Mapping[int, float]
+    #: Empty if the build has not changed, or the old one is gone.
+    old: Mapping[int, float] = field(default_factory=dict)
+    #: The framework's own copy, in the same processes.
+    control: Paired | None = None
+
+    def loss(self, value: float) -> float:
+        return loss_between(value, self.baseline, higher_is_better=self.better == "higher")
+
+    @property
+    def drop(self) -> float:
+        """The loss that wants explaining."""
+        return self.loss(self.tonight) if self.dropped else CLEARED_LOSS
+
+    def below_baseline(self, arm: Mapping[int, float]) -> Interval:
+        return comparison.interval([self.loss(x) for x in arm.values()], comparison.ERROR_RATE)
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    cause: Cause
+    reason: str
+    #: Whether more rounds are unlikely to change the cause.
+    settled: bool
+    rounds: int
+    compared: Comparison | None
+
+
+def diagnose(reruns: Reruns, *, out_of: int, min_effect_pct: float) -> Diagnosis:
+    """Name the cause of one series' drop, out of so many that are rerun."""
+    if reruns.build_changed and reruns.old:
+        return _two_arms(reruns, out_of, min_effect_pct)
+    return _one_arm(reruns)
+
+
+def _one_arm(reruns: Reruns) -> Diagnosis:
+    rounds = len(reruns.new)
+    enough = rounds >= _ONE_ARM_ROUNDS
+    if rounds < comparison.FEWEST_ROUNDS:
+        return Diagnosis("unknown", f"Only {rounds} reruns finished.", False, rounds, None)
+    again = reruns.below_baseline(reruns.new)
+    seen = f"{rounds} reruns are {_say(again.centre)} than the baseline"
+    if reruns.dropped and _excludes(again, reruns.drop):
+        return Diagnosis("noise", f"The drop did not repeat: {seen}.", True, rounds, None)
+    if reruns.build_changed:
+        reason = f"The last good build could not run; {seen}."
+        return Diagnosis("unknown", reason, enough, rounds, None)
+    reason = f"The build has not changed, and {seen}."
+    return Diagnosis("environment", reason, enough or again.low > reruns.drop / 2, rounds, None)
+
+
+def _two_arms(reruns: Reruns, out_of: int, min_effect_pct: float) -> Diagnosis:
+    pair = Paired(reruns.new, reruns.old, reruns.better)
+    compared = comparison.compare_one(pair, out_of, min_effect_pct)
+    rounds = compared.rounds
+    if compared.ratio is None or compared.low is None:
+        reason = f"Only {rounds} rounds of both builds finished."
+        return Diagnosis("unknown", reason, False, rounds, compared)
+    seen = f"in {rounds} rounds the new build is {_say(-math.log(compared.ratio))} than the old"
+    worst_loss = -math.log(compared.low)
+    if compared.outcome == "slower":
+        cause, reason = _blame_build(reruns, -math.log(compared.ratio), min_effect_pct)
+        return Diagnosis(cause, f"{reason}: {seen}.", compared.settled, rounds, compared)
+    cause, reason = _look_elsewhere(reruns, -math.log(compared.ratio), worst_loss)
+    cleared = rounds in comparison.LOOKS and worst_loss < min(reruns.drop, CLEARED_LOSS)
+    settled = rounds >= comparison.MAX_ROUNDS or (cleared and cause != "unknown")
+    return Diagnosis(cause, f"{reason}: {seen}.", settled, rounds, compared)
+
+
+def _blame_build(reruns: Reruns, loss: float, min_effect_pct: float) -> tuple[Cause, str]:
+    if reruns.control:
+        control = comparison.compare_one(reruns.control, 1, min_effect_pct)
+        if control.outcome == "slower" and -math.log(control.ratio or 1) > loss * 2 / 3:
+            return "unknown", "The framework's own copy slowed as much, so suspect a dependency"
+    return "build", "The build is slower"
+
+
+def _look_elsewhere(reruns: Reruns, loss: float, worst_loss: float) -> tuple[Cause, str]:
+    """The new build is not shown to be slower; `worst_loss` is the most that it may be."""
+    drop = reruns.drop
+    if not reruns.dropped:
+        if worst_loss < drop:
+            return "noise", "The build is not slower"
+        return "unknown", "The reruns are too noisy to clear the build"
+    old = reruns.below_baseline(reruns.old)
+    if old.low > 0 and old.centre > drop / 2 > loss:
+        return "environment", f"The old build too is {_say(old.centre)} than the baseline"
+    if worst_loss < drop and _excludes(reruns.below_baseline(reruns.new), drop):
+        return "noise", "The drop did not repeat"
+    return "unknown", "The reruns do not settle it"
+
+
+def _excludes(loss: Interval, drop: float) -> bool:
+    # An interval that merely stops short of the drop may still show most of it.
+    return loss.high < drop and loss.centre < drop / 2
+
+
+def _say(loss: float) -> str:
+    speed_change = math.expm1(-max(loss, -10))
+    return f"{abs(100 * speed_change):.1f}% {'slower' if loss > 0 else 'faster'}"

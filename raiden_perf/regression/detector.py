@@ -1,0 +1,290 @@
+"""The detector: takes a series' nights in order, and judges each from those before it."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from raiden_perf.model.limits import SeriesLimits
+from raiden_perf.regression import scale, steps
+from raiden_perf.regression.memory import WINDOW_NIGHTS, Alert, Memory, Night
+from raiden_perf.regression.scale import loss_of, median
+from raiden_perf.regression.verdicts import AlertKind, Cause, Judgement
+
+# Noise from n moves is widened by 1 + this / n, about the upper end of its 90 % interval
+# while n is small: a few nights that happen to agree must not make the next ones look wild.
+_DOUBT_NIGHTS = 6
+_DRIFT_NIGHTS = 20
+# A lucky streak that became the baseline would make the return to normal a regression.
+_IMPROVEMENT_PATIENCE = 2
+# Another harness measured an imported baseline, so small differences mean nothing.
+_PROVISIONAL_LOSS = loss_of(10)
+
+
+class Rerun(NamedTuple):
+    """What rerunning a night's case showed."""
+
+    cause: Cause
+    #: The night whose build it was held against, and the speed of tonight's build over that.
+    against: int | None = None
+    ratio: float | None = None
+
+
+class Outcome(NamedTuple):
+    """A night's judgement, and the alerts that it opened or closed."""
+
+    judgement: Judgement
+    opened: Alert | None
+    recovered: list[Alert]
+
+
+class Detector:
+    """Judges one series. `memory` is all its state, so it can be stored between nights."""
+
+    def __init__(
+        self,
+        limits: SeriesLimits,
+        *,
+        higher_is_better: bool,
+        memory: Memory | None = None,
+        provisional: Sequence[float] = (),
+    ) -> None:
+        self.memory = memory or Memory()
+        self._limits = limits
+        self._higher_is_better = higher_is_better
+        self._provisional = provisional
+        self._min_loss = loss_of(limits.min_effect_pct)
+        self._levels = [self._level(night.value) for night in self.memory.regime]
+
+    def observe(self, night: Night, rerun: Rerun | None = None) -> Outcome:
+        """Judge the next night."""
+        memory, sigma = self.memory, self._sigma()
+        self._remember(night)
+        recovered = self._recover(sigma)
+        judgement = self._judge_alone(night, sigma)
+        open_before = len(memory.alerts)
+        if sigma is not None:
+            self._follow_step(judgement, sigma)
+            self._follow_drift(sigma)
+        if len(memory.alerts) == open_before:
+            self._open_at_once(judgement, rerun)
+        opened = memory.alerts[-1] if len(memory.alerts) > open_before else None
+        if opened:
+            judgement.missed = opened.baseline
+        if memory.alerts:
+            judgement = self._regressed(night, sigma, judgement.missed)
+        return Outcome(judgement, opened, recovered)
+
+    def accept(self, count: int) -> Judgement:
+        """Close the oldest open alerts as the new normal, and judge the last night again."""
+        memory, sigma = self.memory, self._sigma()
+        del memory.alerts[:count]
+        night = memory.regime[-1]
+        memory.floor_waived = self._past_floor(night.value)
+        if memory.alerts:
+            return self._regressed(night, sigma, None)
+        baseline = median([earlier.value for earlier in memory.regime])
+        change = scale.change_pct(night.value, baseline)
+        return Judgement("ok", len(memory.regime), baseline, change_pct=change, accepted=True)
+
+    def _level(self, value: float) -> float:
+        return scale.level_of(value, higher_is_better=self._higher_is_better)
+
+    def _worsened(self, value: float, loss: float) -> float:
+        return scale.worsened(value, loss, higher_is_better=self._higher_is_better)
+
+    def _past_floor(self, value: float) -> bool:
+        floor = self._limits.floor
+        return floor is not None and (value < floor if self._higher_is_better else value > floor)
+
+    def _sigma(self) -> float | None:
+        """The noise between nights, or None while there are too few to tell."""
+        moves = self.memory.moves
+        if len(moves) + 1 < self._limits.min_nights:
+            return None
+        return max(scale.sigma_of_moves(moves), self._min_loss / 10) * self._doubt()
+
+    def _doubt(self) -> float:
+        return 1 + _DOUBT_NIGHTS / len(self.memory.moves)
+
+    def _remember(self, night: Night) -> None:
+        memory, level = self.memory, self._level(night.value)
+        if self._levels:
+            memory.moves.append(abs(level - self._levels[-1]))
+        memory.regime.append(night)
+        self._levels.append(level)
+        for window in (memory.moves, memory.regime, self._levels):
+            del window[:-WINDOW_NIGHTS]
+        for alert in memory.alerts:
+            alert.nights_bad += 1
+        memory.floor_waived &= self._past_floor(night.value)
+
+    def _judge_alone(self, night: Night, sigma: float | None) -> Judgement:
+        """Hold tonight against the median of the regime's earlier nights."""
+        before = [earlier.value for earlier in self.memory.regime[:-1]]
+        if sigma is not None and before:
+            return self._against(night, median(before), len(before), sigma)
+        if not self._provisional:
+            return Judgement("no_baseline", len(before))
+        spread = scale.sigma_of_spread([self._level(value) for value in self._provisional])
+        sigma = max(spread, _PROVISIONAL_LOSS / self._limits.suspect_sigmas)
+        judgement = self._against(night, median(self._provisional), len(self._provisional), sigma)
+        judgement.provisional = True
+        judgement.noise_pct = judgement.detectable_pct = None
+        if judgement.verdict == "ok":
+            judgement.verdict = "no_baseline"
+        return judgement
+
+    def _against(self, night: Night, baseline: float, nights: int, sigma: float) -> Judgement:
+        limits = self._limits
+        allowed = max(self._min_loss, limits.suspect_sigmas * sigma)
+        detectable = steps.smallest_step(
+            sigma, nights=limits.confirm_nights, nights_before=nights, needed=limits.step_evidence
+        )
+        is_bad = self._level(night.value) - self._level(baseline) > allowed
+        return Judgement(
+            verdict="suspect" if is_bad else "ok",
+            nights_used=nights,
+            baseline=baseline,
+            limit=self._worsened(baseline, allowed),
+            change_pct=scale.change_pct(night.value, baseline),
+            noise_pct=100 * sigma,
+            detectable_pct=-100 * math.expm1(-max(self._min_loss, detectable)),
+            missed=baseline if is_bad else None,
+        )
+
+    def _regressed(self, night: Night, sigma: float | None, missed: float | None) -> Judgement:
+        """Hold tonight against the baseline that the oldest open alert left."""
+        alert = self.memory.alerts[0]
+        if sigma is not None and alert.before:
+            judgement = self._against(night, alert.baseline, len(alert.before), sigma)
+        else:
+            change = scale.change_pct(night.value, alert.baseline)
+            judgement = Judgement("regressed", len(alert.before), alert.baseline, change_pct=change)
+        judgement.verdict, judgement.alert_kind, judgement.missed = "regressed", alert.kind, missed
+        return judgement
+
+    def _follow_step(self, tonight: Judgement, sigma: float) -> None:
+        """Start a new regime at a confirmed step, with an alert if it is for the worse."""
+        limits, levels = self._limits, self._levels
+        # Most nights end here, which spares them the search.
+        settled = levels[: -steps.LOOK_BACK_NIGHTS // 2] or levels[:1]
+        if abs(median(levels[-limits.confirm_nights :]) - median(settled)) < self._min_loss / 2:
+            return
+        step = steps.likeliest_step(levels, sigma, self._doubt())
+        if step is None or not self._is_confirmed(step):
+            return
+        alerts, after = self.memory.alerts, self.memory.regime[-step.nights :]
+        follows_alert = alerts and alerts[-1].nights_bad - step.nights < steps.LOOK_BACK_NIGHTS
+        if step.loss < 0:
+            tonight.verdict = "improved"
+            self._start_regime(after)
+        elif follows_alert and steps.is_slope(levels, step, sigma):
+            # The slide that raised the last alert goes on: it is still one regression.
+            alerts[-1].value = median([night.value for night in after])
+            self._start_regime(after)
+        else:
+            self._open("step", step.nights)
+
+    def _is_confirmed(self, step: steps.Step) -> bool:
+        limits, tonight = self._limits, self._levels[-1]
+        patience = 1 if step.loss > 0 else _IMPROVEMENT_PATIENCE
+        return (
+            abs(step.loss) >= self._min_loss
+            and abs(tonight - step.new) < abs(tonight - step.old)
+            and step.nights >= patience * limits.confirm_nights
+            and step.evidence >= patience * limits.step_evidence
+        )
+
+    def _follow_drift(self, sigma: float) -> None:
+        """Hold the running median against the regime's best, which no window forgets."""
+        memory = self.memory
+        if len(memory.regime) < _DRIFT_NIGHTS:
+            return
+        recent = memory.regime[-_DRIFT_NIGHTS:]
+        now = Night(recent[len(recent) // 2].id, median([night.value for night in recent]))
+        if memory.best is None or self._level(now.value) <= self._level(memory.best.value):
+            memory.best = now
+        best = memory.best
+        allowed = max(
+            loss_of(self._limits.drift_pct), self._min_loss, self._limits.suspect_sigmas * sigma
+        )
+        if self._level(now.value) - self._level(best.value) > allowed and not memory.alerts:
+            alert = self._open("drift", _DRIFT_NIGHTS)
+            alert.baseline, alert.last_good = best.value, best.id
+
+    def _open_at_once(self, tonight: Judgement, rerun: Rerun | None) -> None:
+        """Open an alert on the word of one night, where that is enough."""
+        memory, floor = self.memory, self._limits.floor
+        value = memory.regime[-1].value
+        has_baseline = tonight.baseline is not None and not tonight.provisional
+        doubted = rerun is not None and rerun.cause == "noise"
+        if rerun and rerun.cause == "build" and rerun.ratio and has_baseline:
+            alert = self._open("rerun", 1)
+            alert.last_good = rerun.against
+            alert.value = self._worsened(alert.baseline, -math.log(rerun.ratio))
+        elif has_baseline and self._collapsed(tonight.missed) and not doubted:
+            self._open("collapse", 1)
+        elif self._past_floor(value) and not memory.alerts and not memory.floor_waived:
+            self._open("floor", 1, fallback=floor)
+
+    def _collapsed(self, missed: float | None) -> bool:
+        if missed is None:
+            return False
+        speed_kept = math.exp(self._level(missed) - self._levels[-1])
+        return speed_kept < 1 - self._limits.collapse_pct / 100
+
+    def _open(self, kind: AlertKind, nights: int, fallback: float | None = None) -> Alert:
+        """Open an alert whose bad nights are the last `nights`, and start a regime with them."""
+        before, after = self.memory.regime[:-nights], self.memory.regime[-nights:]
+        value = median([night.value for night in after])
+        alert = Alert(
+            kind,
+            first_bad=after[0].id,
+            raised=after[-1].id,
+            last_good=before[-1].id if before else None,
+            baseline=median([night.value for night in before] or [fallback or 0.0]),
+            value=value,
+            nights_bad=nights,
+            before=before,
+        )
+        self.memory.alerts.append(alert)
+        self._start_regime(after)
+        return alert
+
+    def _start_regime(self, nights: list[Night]) -> None:
+        self.memory.regime = nights[-WINDOW_NIGHTS:]
+        self.memory.best = None
+        self._levels = [self._level(night.value) for night in self.memory.regime]
+
+    def _recover(self, sigma: float | None) -> list[Alert]:
+        """Close the oldest alert whose baseline is back, and all newer ones with it."""
+        memory = self.memory
+        for index, alert in enumerate(memory.alerts):
+            if nights := self._nights_recovered(alert, sigma):
+                memory.alerts, recovered = memory.alerts[:index], memory.alerts[index:]
+                self._start_regime(alert.before + memory.regime[-nights:])
+                return recovered
+        return []
+
+    def _nights_recovered(self, alert: Alert, sigma: float | None) -> int:
+        """For how many nights an alert's series has been well again; 0 if it is not."""
+        if self._past_floor(self.memory.regime[-1].value) and not self.memory.floor_waived:
+            return 0
+        if alert.kind == "floor":
+            return 1
+        if sigma is None:
+            return 0
+        good, bad = self._level(alert.baseline), self._level(alert.value)
+        halfway = (good + bad) / 2
+        if self._levels[-1] > halfway:
+            return 0
+        near_enough = min(halfway, good + max(self._min_loss, 2 * sigma))
+        # An alert that one night opened can be closed by one night.
+        fewest = min(self._limits.confirm_nights, math.ceil(alert.nights_bad / 2))
+        for nights in range(fewest, min(len(self._levels), alert.nights_bad - 1) + 1):
+            recent = self._levels[-nights:]
+            found = steps.evidence(recent, old=bad, new=good, sigma=sigma)
+            is_back = recent[0] < halfway and median(recent) <= near_enough
+            if is_back and found >= self._limits.step_evidence:
+                return nights
+        return 0

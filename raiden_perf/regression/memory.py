@@ -1,0 +1,49 @@
+"""All that the detector remembers of a series. Its size is bounded, whatever the history."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from raiden_perf.regression.verdicts import AlertKind
+
+WINDOW_NIGHTS = 60
+#: Raise this when the memory's shape or meaning changes: stored series are then judged afresh.
+MEMORY_VERSION = 1
+
+
+class Night(NamedTuple):
+    """One value. `id` is the caller's name for it, and means nothing here."""
+
+    id: int
+    value: float
+
+
+@dataclass(slots=True)
+class Alert:
+    """A regression. It keeps the baseline that it left, so that it cannot fade with time."""
+
+    kind: AlertKind
+    first_bad: int
+    raised: int
+    last_good: int | None
+    baseline: float
+    #: The level that the series fell to.
+    value: float
+    nights_bad: int
+    #: The regime that ended, to which a recovery returns.
+    before: list[Night]
+
+
+@dataclass(slots=True)
+class Memory:
+    """The detector's state between two nights."""
+
+    #: The latest nights since the level last changed.
+    regime: list[Night] = field(default_factory=list)
+    #: Sizes of the latest moves between nights. Noise outlives a change of level.
+    moves: list[float] = field(default_factory=list)
+    #: The best running median of this regime, from which drift is measured.
+    best: Night | None = None
+    #: Open alerts, oldest first.
+    alerts: list[Alert] = field(default_factory=list)
+    #: A level beyond the floor was accepted, and the series has not met the floor since.
+    floor_waived: bool = False

@@ -1,0 +1,100 @@
+"""Evidence that the latest nights stand at a new level.
+
+Evidence is a log-likelihood ratio under Student's t noise. Its heavy tail means that one wild
+night counts for little, while several nights that agree add up.
+"""
+
+import math
+from collections.abc import Sequence
+from statistics import linear_regression
+from typing import NamedTuple
+
+from raiden_perf.regression.scale import midmean, sigma_of_distances
+
+LOOK_BACK_NIGHTS = 20
+_FEWEST_BEFORE = 4
+# Interference makes a night slow far more often than luck makes it fast, so only the slow side
+# has a heavy tail.
+_FREEDOM_SLOW = 4
+_FREEDOM_FAST = 30
+# Machines have slow weeks: this share of the noise's variance is taken to be common to
+# neighbouring nights, so that it does not average out.
+_SHARED_VARIANCE = 0.01
+
+
+class Step(NamedTuple):
+    """A change of level that the last `nights` nights show."""
+
+    nights: int
+    old: float
+    new: float
+    evidence: float
+
+    @property
+    def loss(self) -> float:
+        return self.new - self.old
+
+
+def evidence(levels: Sequence[float], *, old: float, new: float, sigma: float) -> float:
+    """How much better the level `new` explains these nights than the level `old`."""
+    return sum(_surprise((x - old) / sigma) - _surprise((x - new) / sigma) for x in levels)
+
+
+def likeliest_step(levels: Sequence[float], sigma: float, doubt: float) -> Step | None:
+    """Find the split of a regime's last nights with the most evidence for a change.
+
+    `doubt` is the factor by which noise from so short a history is widened, as `sigma` was.
+    """
+    splits = []
+    for nights in range(1, min(LOOK_BACK_NIGHTS, len(levels) - _FEWEST_BEFORE) + 1):
+        old, new = midmean(levels[:-nights]), midmean(levels[-nights:])
+        if abs(levels[-nights] - new) <= abs(levels[-nights] - old):
+            splits.append(_weigh(levels, nights, old, new, sigma))
+    if not splits:
+        return None
+    best = max(splits, key=lambda split: split.evidence)
+    # Rivals for the first night are no rivals for the step: their likelihoods add up, as in
+    # the Shiryaev-Roberts procedure.
+    support = math.log(sum(math.exp(split.evidence - best.evidence) for split in splits))
+    # A series that wanders strays further from its level than its nightly moves suggest.
+    distances = [abs(x - best.old) for x in levels[: -best.nights]]
+    distances += [abs(x - best.new) for x in levels[-best.nights :]]
+    sigma = max(sigma, doubt * sigma_of_distances(distances))
+    step = _weigh(levels, best.nights, best.old, best.new, sigma)
+    return step._replace(evidence=step.evidence + support)
+
+
+def smallest_step(sigma: float, *, nights: int, nights_before: int, needed: float) -> float:
+    """The smallest loss that gathers the needed evidence in so many nights."""
+    per_night = needed / _discount(nights, nights_before) / nights
+    exponent = min(2 * per_night / (_FREEDOM_SLOW + 1), 50)
+    return sigma * math.sqrt(_FREEDOM_SLOW * math.expm1(exponent))
+
+
+def is_slope(levels: Sequence[float], step: Step, sigma: float) -> bool:
+    """Say whether a straight line explains a step and the nights before it better."""
+    recent = levels[-step.nights - LOOK_BACK_NIGHTS :]
+    slope, start = linear_regression(range(len(recent)), recent)
+    first_bad = len(recent) - step.nights
+    off_line = [x - start - slope * i for i, x in enumerate(recent)]
+    off_step = [x - (step.old if i < first_bad else step.new) for i, x in enumerate(recent)]
+    line_misfit, step_misfit = (
+        sum(_surprise(abs(residual) / sigma) for residual in residuals)
+        for residuals in (off_line, off_step)
+    )
+    return line_misfit < step_misfit
+
+
+def _weigh(levels: Sequence[float], nights: int, old: float, new: float, sigma: float) -> Step:
+    found = evidence(levels[-nights:], old=old, new=new, sigma=sigma)
+    return Step(nights, old, new, _discount(nights, len(levels) - nights) * found)
+
+
+def _surprise(z: float) -> float:
+    freedom = _FREEDOM_SLOW if z > 0 else _FREEDOM_FAST
+    return (freedom + 1) / 2 * math.log1p(z * z / freedom)
+
+
+def _discount(nights: int, nights_before: int) -> float:
+    """The share of a step's variance that is its own nights', not the baseline's or the week's."""
+    return 1 / (1 + nights / nights_before + nights * _SHARED_VARIANCE)

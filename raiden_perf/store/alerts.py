@@ -1,0 +1,92 @@
+"""Alerts and the incidents that group them."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from raiden_perf.store.tables.judgement import alerts, incidents
+from raiden_perf.store.tables.telemetry import series
+
+
+@dataclass(frozen=True)
+class AlertRow:
+    """A row of `alerts`, and what describes its series."""
+
+    id: int
+    series_id: int
+    incident_id: int | None
+    kind: str
+    state: str
+    baseline: float
+    value: float
+    change_pct: float | None
+    first_bad_id: int
+    last_good_id: int | None
+    raised_id: int
+    first_bad_at: datetime
+    raised_at: datetime
+    closed_at: datetime | None
+    first_bad_build: str
+    last_good_build: str
+    explained: bool
+    cause: str
+    hop: str | None
+    hop_reason: str
+    muted_until: datetime | None
+    series: str
+    pool: str
+    benchmark: str
+    metric: str
+    engine: str
+    framework: str
+    unit: str
+
+    def state_at(self, now: datetime) -> str:
+        """The state as `v_alerts` gives it."""
+        is_muted = self.state == "open" and self.muted_until and self.muted_until > now
+        return "muted" if is_muted else self.state
+
+
+def read_alerts(
+    connection: sa.Connection, *, series_ids: Collection[int] | None = None, **equal: object
+) -> list[AlertRow]:
+    """The alerts whose columns have the given values, oldest first."""
+    described = series.c["pool", "benchmark", "metric", "engine", "framework", "unit"]
+    query = sa.select(alerts, series.c.name.label("series"), *described).join_from(alerts, series)
+    if series_ids is not None:
+        query = query.where(alerts.c.series_id.in_(series_ids))
+    query = query.where(*(alerts.c[name] == value for name, value in equal.items()))
+    rows = connection.execute(query.order_by(alerts.c.first_bad_at, alerts.c.id))
+    return [AlertRow(**row) for row in rows.mappings()]
+
+
+def save_alert(connection: sa.Connection, alert_id: int | None, values: Mapping[str, Any]) -> None:
+    """Change an alert's columns, or add an alert if there is no id."""
+    _save(connection, alerts, alert_id, values)
+
+
+def save_incident(
+    connection: sa.Connection, incident_id: int | None, values: Mapping[str, Any]
+) -> int:
+    return _save(connection, incidents, incident_id, values)
+
+
+def incidents_between(
+    connection: sa.Connection, pool: str, start: datetime, end: datetime
+) -> list[sa.Row[Any]]:
+    """A pool's incidents whose first bad night lies between two moments."""
+    began = incidents.c.first_bad_at.between(start, end)
+    return list(connection.execute(incidents.select().where(incidents.c.pool == pool, began)))
+
+
+def _save(
+    connection: sa.Connection, table: sa.Table, key: int | None, values: Mapping[str, Any]
+) -> int:
+    if key is None:
+        insert = table.insert().values(**values).returning(table.c.id)
+        return int(connection.execute(insert).scalar_one())
+    connection.execute(table.update().where(table.c.id == key).values(**values))
+    return key

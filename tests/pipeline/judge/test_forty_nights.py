@@ -1,0 +1,106 @@
+"""A noisy machine lives through a slow link, its repair and a slow build."""
+
+import math
+import random
+
+import pytest
+
+from raiden_perf.pipeline import judge
+from raiden_perf.regression.comparison import MAX_ROUNDS
+from tests.support.nights import Pool
+from tests.support.telemetry import result
+
+PAYLOAD_BYTES = 2**26
+
+
+class Machine:
+    """Copies wander by 15 % between nights and 6 % between processes; the link is steady."""
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.link = 1e9
+        self.mood = 0.0
+
+    def next_night(self):
+        self.mood = 0.5 * self.mood + self.random.gauss(0, 0.13)
+
+    def measure(self, build):
+        def copy(rate):
+            return rate * math.exp(self.mood + self.random.gauss(0, 0.06))
+
+        def wire():
+            return self.link * math.exp(self.random.gauss(0, 0.005))
+
+        h2d = 8e9 * (0.7 if build == "slow" else 1)
+        found = [
+            result(metric=metric, engine=engine, role=role, value=copy(rate))
+            for role in ("sender", "receiver")
+            for engine, metric, rate in [
+                ("native", "d2h_bandwidth", 8e9),
+                ("native", "h2d_bandwidth", h2d),
+                ("standard", "d2h_bandwidth", 5e9),
+                ("standard", "h2d_bandwidth", 5e9),
+            ]
+        ]
+        rates = {"d2h": copy(8e9), "wire": wire(), "h2d": copy(h2d)}
+        pair = {"metric": "bandwidth", "role": "pair", "payload_bytes": PAYLOAD_BYTES}
+        busy = {hop: round(1e9 * PAYLOAD_BYTES / rate) for hop, rate in rates.items()}
+        return [
+            *found,
+            result(benchmark="h2h", framework="", value=wire(), **pair),
+            result(benchmark="d2d_read", value=0.97 * rates["wire"], hop_busy_ns=busy, **pair),
+        ]
+
+
+def live_a_night(pool, machine, build):
+    machine.next_night()
+    run_id = pool.night(machine.measure(build), build=build)
+    suspects = judge.suspects(pool.store, run_id, "local")
+    new, old = {}, {}
+    old_builds = {suspect.last_good_build for suspect in suspects if suspect.build_changed}
+    for number in range(MAX_ROUNDS):
+        for arm, arm_build in [(new, build), *((old, each) for each in old_builds)]:
+            for measured in machine.measure(arm_build):
+                arm.setdefault(measured.slot, {})[number] = measured.value
+        findings = judge.weigh(suspects, new, old, pool.limits)
+        if all(finding.settled for finding in findings):
+            break
+    judge.record_confirmations(pool.store, pool.limits, findings)
+
+
+def live_through_it_all(store, seed):
+    pool, machine = Pool(store), Machine(seed)
+
+    def incidents_after(nights, build="good"):
+        for _ in range(nights):
+            live_a_night(pool, machine, build)
+        return pool.rows("SELECT state, hop, cause FROM incidents ORDER BY id")
+
+    assert incidents_after(20) == []
+    assert "regressed" not in pool.verdicts()
+
+    machine.link *= 0.85
+    assert incidents_after(3) == [("open", "wire", "environment")]
+    assert {alert.benchmark for alert in judge.open_alerts(store)} == {"h2h", "d2d_read"}
+    assert incidents_after(4) == [("open", "wire", "environment")]
+
+    machine.link /= 0.85
+    repaired = ("closed", "wire", "environment")
+    assert incidents_after(3) == [repaired]
+    assert incidents_after(4) == [repaired]
+
+    assert incidents_after(1, "slow") == [repaired, ("open", "h2d", "build")]
+    assert incidents_after(5, "slow") == [repaired, ("open", "h2d", "build")]
+    blamed = {(a.metric, a.last_good_build, a.first_bad_build) for a in judge.open_alerts(store)}
+    assert blamed == {("h2d_bandwidth", "good", "slow")}
+    assert judge.last_good_build(store, "local") == "good"
+
+
+def test_each_event_is_one_incident_with_its_hop_and_cause(store):
+    live_through_it_all(store, seed=0)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("seed", range(1, 6))
+def test_the_outcome_does_not_hang_on_the_luck_of_the_noise(sqlite_store, seed):
+    live_through_it_all(sqlite_store, seed)
