@@ -65,6 +65,12 @@ class Provider(Protocol):
     def acquire(self, lease: Lease) -> Acquisition:
         """Take one step towards holding both hosts. The caller repeats it until they are ready."""
 
+    def prepare(self, lease: Lease, build: Build) -> bool:
+        """Take one step towards having the build on both hosts; true once it is there.
+
+        `start` installs too, but then one side may give up on a peer that is still compiling.
+        """
+
     def start(self, lease: Lease, job: Job, build: Build, token: str) -> None:
         """Install the build and launch a detached worker, unless this job has one already."""
 

@@ -1,0 +1,152 @@
+"""A job's life: a detached supervisor installs the build, runs the worker and clears up."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import ctypes
+import os
+import shutil
+import signal
+import subprocess
+import time
+import traceback
+from pathlib import Path
+from typing import Any, NoReturn
+
+from .files import AgentError, read_json, write_json
+from .installs import install, packages_in
+from .processes import describe_exit, identify, is_live, kill_family
+
+SUPERVISOR_FILE = ".supervisor.json"
+WORKER_FILE = ".worker.json"
+END_FILE = ".end.json"
+PR_SET_CHILD_SUBREAPER = 36
+FULL_DISK_BYTES = 1 << 20
+FETCHED_LOG_BYTES = 16 << 20
+
+
+def launch(work_dir: Path, folder: Path, request: dict[str, Any], expires_at: float) -> None:
+    """Fork the supervisor. Without a `job` in the request it only installs."""
+    folder.mkdir(exist_ok=True)
+    if request["job"]:
+        write_json(folder / "job.json", request["job"])
+    log = os.open(folder / "worker.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    recorded, announce = os.pipe()
+    if pid := os.fork():
+        # The supervisor goes on only once it is on record, so that `stop` can always find it.
+        write_json(folder / SUPERVISOR_FILE, identify(pid))
+        os.write(announce, b"1")
+        return
+    try:
+        os.setsid()
+        os.close(announce)
+        if os.read(recorded, 1):
+            _detach(log)
+            _supervise(work_dir, folder, request, expires_at)
+    finally:
+        os._exit(0)
+
+
+def was_launched(folder: Path) -> bool:
+    return (folder / SUPERVISOR_FILE).exists()
+
+
+def status(folder: Path) -> dict[str, Any]:
+    supervisor = read_json(folder / SUPERVISOR_FILE)
+    if not supervisor:
+        return {"process": "absent"}
+    # The progress is read last, so that of an exited worker is its final one.
+    if is_live(supervisor):
+        started = (folder / WORKER_FILE).exists()
+        state = {"process": "running"} if started else {"process": "starting"}
+    else:
+        stop(folder, "its supervisor was killed, or the host restarted")
+        state = {"process": "exited", **(read_json(folder / END_FILE) or {"detail": "ended"})}
+    if shutil.disk_usage(folder).free < FULL_DISK_BYTES:
+        causes = [state.get("detail"), f"the disk of {folder} is full"]
+        state["detail"] = "; ".join(filter(None, causes))
+    with contextlib.suppress(FileNotFoundError):
+        state["progress"] = (folder / "progress.json").read_text(errors="replace")
+    return state
+
+
+def stop(folder: Path, reason: str = "stopped") -> None:
+    supervisor = read_json(folder / SUPERVISOR_FILE)
+    if supervisor and not (folder / END_FILE).exists():
+        kill_family(supervisor)
+        _record_end(folder, reason)
+    elif supervisor and is_live(supervisor):
+        kill_family(supervisor)
+
+
+def read_files(folder: Path, skipped: set[str]) -> dict[str, str]:
+    """The job's files in Base64. Of a huge log, only the end."""
+    files = {}
+    for path in sorted(folder.rglob("*")):
+        name = path.relative_to(folder).as_posix()
+        if name in skipped or name.startswith(".") or "/." in name or not path.is_file():
+            continue
+        with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+            if path.suffix == ".log":
+                file.seek(max(0, path.stat().st_size - FETCHED_LOG_BYTES))
+            files[name] = base64.b64encode(file.read()).decode()
+    return files
+
+
+def _detach(log: int) -> None:
+    """Let go of the caller's connection and locks."""
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.closerange(3, 1024)
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def _supervise(work_dir: Path, folder: Path, request: dict[str, Any], expires_at: float) -> None:
+    def give_up(number: int, _: object) -> NoReturn:
+        expired = number == signal.SIGALRM
+        raise AgentError("its lease expired" if expired else f"it was {describe_exit(-number)}")
+
+    succeeded = False
+    try:
+        for number in (signal.SIGALRM, signal.SIGTERM):
+            signal.signal(number, give_up)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        signal.alarm(max(1, int(expires_at - time.time())))
+        os.chdir(folder)
+        returncode = _install_and_run(work_dir, folder, request)
+        succeeded, detail = returncode == 0, describe_exit(returncode)
+    except Exception as error:
+        detail = str(error)
+        with contextlib.suppress(OSError):
+            traceback.print_exc(limit=0 if isinstance(error, AgentError) else None)
+    signal.alarm(0)
+    kill_family(identify(os.getpid()))
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    _record_end(folder, detail, succeeded)
+
+
+def _install_and_run(work_dir: Path, folder: Path, request: dict[str, Any]) -> int:
+    env = {**os.environ, **request["env"], "PYTHONUNBUFFERED": "1", "PYTHONSAFEPATH": "1"}
+    plan = request["plan"]
+    python, packages = install(work_dir, plan, env)
+    if not request["job"]:
+        return 0
+    record = {"build": plan["id"], "python": python, "packages": packages_in(packages)}
+    write_json(folder / "build.json", record)
+    path = [*map(str, packages), env.get("PYTHONPATH"), plan["checkout"]]
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, path))
+    command = [python, "-m", "raiden_perf.bench.worker", str(folder)]
+    worker = subprocess.Popen(command, stdin=subprocess.PIPE, env=env)
+    write_json(folder / WORKER_FILE, identify(worker.pid))
+    worker.communicate(f"{request['token']}\n".encode())
+    return worker.returncode
+
+
+def _record_end(folder: Path, detail: str, succeeded: bool = False) -> None:
+    # On a full disk the job must still end; `status` then names the disk.
+    with contextlib.suppress(OSError):
+        write_json(folder / END_FILE, {"detail": detail, "succeeded": succeeded})
