@@ -66,7 +66,9 @@ class UpstreamService:
                 missing = f"only {len(replicas)} of {request.expected_count} devices called"
                 replicas.pop(request.device_id, None)
                 context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, missing)
-        entries = [wire.ReplicaInfoEntry(device_id=key, info=replicas[key]) for key in sorted(replicas)]
+        entries = [
+            wire.ReplicaInfoEntry(device_id=key, info=replicas[key]) for key in sorted(replicas)
+        ]
         return wire.CollectReplicaInfoResponse(entries=entries)
 
 

@@ -20,6 +20,9 @@ DTYPE_ALIASES = {"bfloat16": "bf16", "float16": "fp16", "float32": "fp32", "floa
 #: The frameworks' own copies, which `dma` measures beside the engine.
 BASELINES = ("pinned", "standard")
 MAX_PARALLELISM = 64
+#: The native engine's limits, which a suite must meet without loading it.
+MAX_LAYERS = 2**16
+MAX_BLOCKS = 2**24
 
 MIB = 2**20
 # A case does not know its machine, so estimates assume that this much outgrows its caches.
@@ -107,7 +110,7 @@ class BaseCase(Model):
     @property
     def memory_bytes(self) -> int:
         """An estimate of what one side needs, device memory included, beside its libraries."""
-        rotation = max(2, math.ceil(_COLD_BYTES / self.payload_bytes)) if self.rotates else 1
+        rotation = 1 + math.ceil(_COLD_BYTES / self.payload_bytes) if self.rotates else 1
         sets = self.rotating_buffer_size or rotation
         return sets * self._set_bytes() + self._scratch_bytes() + self.flushes * _COLD_BYTES
 
@@ -162,6 +165,20 @@ class TransferCase(BaseCase):
     #: What the geometry was derived from, if it was: see `raiden_perf.model.serving`.
     model: str | None = None
     tokens: Count | None = None
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        num_blocks = self.payload_bytes // self.num_layers // self.block_bytes
+        if self.num_layers > MAX_LAYERS or num_blocks > MAX_BLOCKS:
+            raise ValueError(
+                f"num_layers is {self.num_layers} and num_blocks {num_blocks}, but a cache has at "
+                f"most {MAX_LAYERS} layers of {MAX_BLOCKS} blocks"
+            )
+        return self
+
+    @property
+    def block_bytes(self) -> int:
+        raise NotImplementedError
 
     def _name_ending(self) -> list[str]:
         serving = [f"{self.model}@{self.tokens}"] if self.model else []
@@ -230,7 +247,8 @@ class DmaCase(TensorCase):
         return [*super()._name_parts(), *self._name_ending()]
 
     def _set_bytes(self) -> int:
-        return 2 * len(self.engines) * self.payload_bytes
+        # When they rotate, each direction has sets of its own.
+        return (4 if self.rotates else 2) * len(self.engines) * self.payload_bytes
 
 
 class D2dReadCase(TensorCase):

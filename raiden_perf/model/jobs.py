@@ -9,9 +9,9 @@ from typing import Literal
 
 from raiden_perf.model.base import Model
 from raiden_perf.model.cases import Case
+from raiden_perf.model.cases import Role as Role
 from raiden_perf.model.pools import Framework, WorkerSettings
 
-Role = Literal["sender", "receiver"]
 ROLES: tuple[Role, ...] = ("sender", "receiver")
 
 JOB_FILE = "job.json"

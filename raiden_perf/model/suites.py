@@ -24,7 +24,7 @@ _MAX_MATRIX_CASES = 10_000
 class _SuiteFile(Model):
     description: str = ""
     #: The default of every case.
-    sampling: dict[str, Any] = {}
+    sampling: dict[str, Any] = Field(default_factory=dict)
     cases: list[dict[str, Any]] = Field(min_length=1)
 
 

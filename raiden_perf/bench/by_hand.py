@@ -1,0 +1,153 @@
+"""`raiden-perf bench`: cases run in this process, with no job folder and no supervisor."""
+
+import secrets
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from raiden_perf.bench.memory import require_memory
+from raiden_perf.bench.nics import offer_nics
+from raiden_perf.bench.pair import Pair, greet, terms_of, transport_options
+from raiden_perf.bench.side import document, run_alone, run_together
+from raiden_perf.bench.stages import START_GRACE_S, Child, Stage
+from raiden_perf.bench.upstream_sender import serve_upstream
+from raiden_perf.coordination.caller import call
+from raiden_perf.coordination.listener import Listener, PortTakenError
+from raiden_perf.coordination.peer import Peer
+from raiden_perf.devices import Device, open_device
+from raiden_perf.engines import require_engine
+from raiden_perf.errors import RunError, UsageError
+from raiden_perf.model.cases import AttentionCase, Case, D2dReadCase, DmaCase, H2hCase, TensorCase
+from raiden_perf.model.jobs import Job, Role
+from raiden_perf.model.pools import WorkerSettings
+from raiden_perf.model.results import ResultDocument
+
+LOOPBACK = "127.0.0.1"
+
+
+@dataclass(frozen=True)
+class OneSide:
+    """This process is one side of a pair, and someone starts the other."""
+
+    role: Role
+    #: This host's address; empty is all of them.
+    address: str
+    port: int
+    #: The host to call; None listens.
+    peer_host: str | None
+    #: Empty lets anyone connect.
+    token: str
+    serves_upstream: bool = False
+
+
+def open_checked_device(
+    cases: Sequence[Case], settings: WorkerSettings, both_sides_here: bool
+) -> Device:
+    """Find all that is wrong with the input before any work starts. Cases share one framework."""
+    framework = cases[0].framework or "numpy"
+    name = settings.devices.get(framework, "cpu")
+    if name == "tpu" and both_sides_here and cases[0].paired:
+        raise UsageError("only one process can hold a host's TPU; use --role on two hosts")
+    require_memory(cases, both_sides_here)
+    offer_nics(settings.data_interfaces, LOOPBACK)
+    try:
+        transport_options(settings, "")
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    device = open_device(framework, name)
+    for case in cases:
+        if isinstance(case, TensorCase):
+            require_engine(case.engine, case.framework)
+            # One block shows whether the shape can be sharded.
+            device.allocate((1, *case.shape[1:]), case.dtype, 1)
+    return device
+
+
+def run_by_hand(
+    cases: Sequence[Case], settings: WorkerSettings, device: Device, side: OneSide | None
+) -> Iterator[ResultDocument]:
+    """Yield each case's results. Without `side`, a pair has both its sides on loopback."""
+    with ExitStack() as stack:
+        pair = None
+        if cases[0].paired:
+            pair = _meet(cases, settings, device, side, stack)
+            if pair is None:
+                return
+        for case in cases:
+            if isinstance(case, DmaCase | AttentionCase):
+                results = run_alone(case, device, "receiver", settings.peer_timeout_s)
+                yield document(results, device, None)
+            elif pair is not None:
+                yield document(run_together(case, pair, device), device, pair)
+                pair.barrier()
+
+
+def _meet(
+    cases: Sequence[Case],
+    settings: WorkerSettings,
+    device: Device,
+    side: OneSide | None,
+    stack: ExitStack,
+) -> Pair | None:
+    """None if a client of TPU Sync's service came, in place of a peer."""
+    job = Job(attempt_id="bench", role="receiver", cases=tuple(cases), settings=settings)
+    if side is None:
+        token = secrets.token_hex(16)
+        peer: Peer | None = _start_sender(job, token, stack)
+    else:
+        token = side.token
+        job = job.model_copy(update={"role": side.role, "address": side.address})
+        peer = _find_peer(job, side, device, stack)
+    if peer is None:
+        return None
+    pair = greet(stack.enter_context(peer), job, cases, token)
+    pair.agree_on_findings(())
+    return pair
+
+
+def _find_peer(job: Job, side: OneSide, device: Device, stack: ExitStack) -> Peer | None:
+    terms, timeout_s = terms_of(job, side.token), job.settings.peer_timeout_s
+    if side.peer_host is not None:
+        return call(side.peer_host, side.port, terms, timeout_s)
+    case = job.cases[0]
+    try:
+        listener = stack.enter_context(Listener(side.address, side.port, terms))
+    except PortTakenError:
+        if not isinstance(case, H2hCase):
+            raise
+        # As with TPU Sync's runner, two sides on one host need name no peer.
+        return call(side.address or LOOPBACK, side.port, terms, timeout_s)
+    if side.serves_upstream and isinstance(case, D2dReadCase):
+        return serve_upstream(listener, job, case, device, side.token)
+    return listener.accept(timeout_s)
+
+
+def _start_sender(job: Job, token: str, stack: ExitStack) -> Peer:
+    timeout_s = job.settings.peer_timeout_s + START_GRACE_S
+    listener = stack.enter_context(Listener(LOOPBACK, 0, terms_of(job, token)))
+    stage = Stage(
+        job=job.model_copy(update={"role": "sender", "control_port": listener.port}),
+        framework=job.cases[0].framework or "numpy",
+        indexes=tuple(range(len(job.cases))),
+        meeting_timeout_s=timeout_s,
+        peer_address=LOOPBACK,
+    )
+    child = stack.enter_context(Child(stage, token))
+    causes = []
+
+    def watch() -> None:
+        try:
+            for _ in child.events(timeout_s):
+                pass
+        except RunError as error:
+            causes.append(str(error))
+        listener.give_up()
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    stack.callback(watcher.join, START_GRACE_S)
+    stack.callback(child.kill)
+    if (peer := listener.accept(timeout_s)) is None:
+        raise RunError(f"the sender did not start: {'; '.join(causes)}")
+    return peer

@@ -1,0 +1,242 @@
+"""`raiden-perf bench`: one benchmark, with no Airflow and no database."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from raiden_perf.bench.by_hand import OneSide, open_checked_device, run_by_hand
+from raiden_perf.bench.nics import ALL, bind_to_numa_node, find_nic
+from raiden_perf.bench.telemetry import append_to_log, telemetry_line
+from raiden_perf.cli.bench_flags import (
+    AbslCommand,
+    Blocks,
+    Common,
+    EngineOption,
+    JaxProcesses,
+    Peering,
+    Tensors,
+    with_groups,
+)
+from raiden_perf.cli.bench_input import choose_cases, given, parse_shape, worker_settings
+from raiden_perf.cli.bench_output import plan_table, print_case
+from raiden_perf.cli.common import print_json, stderr, stdout
+from raiden_perf.coordination.addresses import join_address, split_address
+from raiden_perf.devices import check_device
+from raiden_perf.errors import RunError, UsageError
+from raiden_perf.model.base import parse
+from raiden_perf.model.cases import BASELINES, Case, DmaCase
+from raiden_perf.model.jobs import Role
+from raiden_perf.model.results import Result, ResultDocument
+
+TOKEN_VARIABLE = "RAIDEN_PERF_TOKEN"
+
+app = typer.Typer(no_args_is_help=True, help="Run one benchmark, with no Airflow and no database.")
+
+
+@app.command("dma", cls=AbslCommand)
+@with_groups
+def dma(
+    tensors: Tensors,
+    blocks: Blocks,
+    common: Common,
+    engine: EngineOption = "native",
+    shape: Annotated[
+        str | None, Option(help="Of a layer, blocks first. Default: 16,128,8,2,128.")
+    ] = None,
+    telemetry_log_path: Annotated[
+        Path | None, Option(help="Append a line of TPU Sync's JSONL for each case.")
+    ] = None,
+    locality: Annotated[str, Option(help="A label for that line.")] = "default",
+) -> None:
+    """Device to host and back, beside the framework's own copies."""
+    fields = given(blocks, framework=tensors.framework, dtype=tensors.dtype, engine=engine)
+    cases = choose_cases("dma", fields | given(shape=parse_shape(shape)), common)
+
+    def record(case: Case, results: Sequence[Result]) -> None:
+        if telemetry_log_path is not None and isinstance(case, DmaCase):
+            append_to_log(telemetry_log_path, telemetry_line(case, results, locality))
+
+    if telemetry_log_path is not None and not common.dry_run:
+        append_to_log(telemetry_log_path, "")
+    _run(cases, common, tensors.device, record=record)
+
+
+@app.command("h2h", cls=AbslCommand)
+@with_groups
+def h2h(
+    blocks: Blocks,
+    peering: Peering,
+    common: Common,
+    block_size: Annotated[int | None, Option(help="In bytes. Default: 1048576.")] = None,
+    num_blocks: Annotated[int | None, Option(help="In a layer. Default: 64.")] = None,
+    dtype: Annotated[str | None, Option(help="Of the cache of --model.")] = None,
+    busy_poll: Annotated[bool, Option("--busy-poll", help="Spin before sleeping.")] = False,
+) -> None:
+    """Host memory to host memory: the wire's ceiling."""
+    fields = given(blocks, block_size=block_size, num_blocks=num_blocks, dtype=dtype)
+    fields |= given(parallelism=peering.parallelism, busy_poll=busy_poll)
+    cases = choose_cases("h2h", fields, common)
+    if peering.role and not peering.data:
+        peering = replace(peering, data=ALL)
+    _run(cases, common, "cpu", peering, _one_side(peering, default_port=9999))
+
+
+@app.command("d2d-read", cls=AbslCommand)
+@app.command("d2d_read", cls=AbslCommand, hidden=True)
+@with_groups
+def d2d_read(
+    tensors: Tensors,
+    blocks: Blocks,
+    peering: Peering,
+    processes: JaxProcesses,
+    common: Common,
+    engine: EngineOption = "native",
+    num_blocks: Annotated[int | None, Option(help="In a layer. Default: 512.")] = None,
+    block_size: Annotated[
+        int | None, Option(help="A layer is (num_blocks, 32, block_size, 8, 128). Default: 2.")
+    ] = None,
+    shape: Annotated[str | None, Option(help="Of a layer, in place of those two.")] = None,
+    num_slots: Annotated[int | None, Option(help="Staging slots. Default: 2.")] = None,
+    enable_metrics: Annotated[
+        bool, Option("--enable-metrics", help="Switch on TPU Sync's own telemetry.")
+    ] = False,
+    upstream_coordination: Annotated[
+        bool,
+        Option(
+            "--upstream-coordination",
+            help="A sender also serves TPU Sync's CoordinationService, which anyone may call.",
+        ),
+    ] = False,
+) -> None:
+    """The receiver's device reads the sender's."""
+    fields = given(blocks, framework=tensors.framework, dtype=tensors.dtype, engine=engine)
+    fields |= given(shape=parse_shape(shape), num_blocks=num_blocks, block_size=block_size)
+    fields |= given(parallelism=peering.parallelism, num_slots=num_slots)
+    cases = choose_cases("d2d_read", fields, common)
+    side = _one_side(peering, default_port=50051)
+    if side and side.role == "receiver" and side.peer_host is None:
+        raise UsageError("the receiver needs --peer, the sender's HOST:PORT")
+    if upstream_coordination:
+        if side is None or side.peer_host is not None:
+            raise UsageError("--upstream-coordination needs --role sender, and no --peer")
+        side = replace(side, serves_upstream=True)
+    if enable_metrics:
+        os.environ["ENABLE_RAIDEN_METRICS"] = "true"
+    if processes != JaxProcesses() and not common.dry_run:
+        _start_jax_distributed(processes, tensors, side)
+    _run(cases, common, tensors.device, peering, side)
+
+
+@app.command("attention", cls=AbslCommand)
+@with_groups
+def attention(
+    tensors: Tensors,
+    common: Common,
+    seq_len: Annotated[int | None, Option(help="Tokens in the cache. Default: 1024.")] = None,
+    num_heads: Annotated[int | None, Option(help="Of the query. Default: 32.")] = None,
+    num_kv_heads: Annotated[int | None, Option(help="Default: as many as the query's.")] = None,
+    head_dim: Annotated[int | None, Option(help="Default: 128.")] = None,
+) -> None:
+    """Decode attention over a KV cache."""
+    fields = given(framework=tensors.framework, dtype=tensors.dtype, seq_len=seq_len)
+    fields |= given(num_heads=num_heads, num_kv_heads=num_heads, head_dim=head_dim)
+    fields |= given(num_kv_heads=num_kv_heads)
+    _run(choose_cases("attention", fields, common), common, tensors.device)
+
+
+def _one_side(peering: Peering, default_port: int) -> OneSide | None:
+    if peering.role is None:
+        if peering.peer or peering.control or peering.tls_certificate or peering.tls_ca:
+            raise UsageError("--peer, the control address and TLS need --role sender or receiver")
+        return None
+    host, port = None, peering.port or default_port
+    if peering.peer is not None:
+        host, port = split_address(peering.peer, port)
+    return OneSide(
+        role=parse(Role, peering.role, "--role"),
+        address=find_nic(peering.control).address if peering.control else "",
+        port=port,
+        peer_host=host,
+        token=os.environ.get(TOKEN_VARIABLE, ""),
+    )
+
+
+def _start_jax_distributed(processes: JaxProcesses, tensors: Tensors, side: OneSide | None) -> None:
+    if processes.num_processes != 1 or processes.process_index not in (-1, 0):
+        raise UsageError("each side is one process: use --num-processes 1 and --process-index 0")
+    if processes.process_index == -1:
+        return
+    if tensors.framework != "jax" or side is None or processes.coordinator is None:
+        raise UsageError("--process-index needs --framework jax, --role and --coordinator")
+    check_device("jax", tensors.device)
+    import jax
+
+    jax.distributed.initialize(processes.coordinator, num_processes=1, process_id=0)
+
+
+def _run(
+    cases: Sequence[Case],
+    common: Common,
+    device_name: str,
+    peering: Peering | None = None,
+    side: OneSide | None = None,
+    record: Callable[[Case, Sequence[Result]], None] = lambda case, results: None,
+) -> None:
+    settings = worker_settings(cases[0].framework, device_name, peering or Peering())
+    if common.dry_run:
+        _print_plan(cases, common.as_json)
+        return
+    if common.numa_node != -1:
+        bind_to_numa_node(common.numa_node)
+    device = open_checked_device(cases, settings, both_sides_here=side is None)
+    if side is not None:
+        _announce(side)
+    documents: list[ResultDocument] = []
+    try:
+        for number, document in enumerate(run_by_hand(cases, settings, device, side)):
+            documents.append(document)
+            record(cases[number], document.results)
+            if not common.as_json:
+                print_case(cases[number], document.results)
+    finally:
+        # Also when the peer is lost, so that the finished cases are not.
+        results = tuple(result for document in documents for result in document.results)
+        if common.as_json and documents:
+            print_json(documents[0].model_copy(update={"results": results}).model_dump(mode="json"))
+    if not documents:
+        stderr.print("shut down by a client of TPU Sync's service, which reports no result")
+    _require_success(results)
+
+
+def _print_plan(cases: Sequence[Case], as_json: bool) -> None:
+    if not as_json:
+        stdout.print(plan_table(cases))
+        return
+    keys = ("label", "payload_bytes", "memory_bytes")
+    print_json([{key: getattr(case, key) for key in keys} for case in cases])
+
+
+def _announce(side: OneSide) -> None:
+    if side.peer_host is not None:
+        stderr.print(f"calling {join_address(side.peer_host, side.port)}")
+        return
+    stderr.print(f"waiting on {join_address(side.address or '*', side.port)}")
+    if not side.token:
+        stderr.print(f"warning: anyone may connect; set ${TOKEN_VARIABLE} alike on both sides")
+
+
+def _require_success(results: Sequence[Result]) -> None:
+    """A baseline that the platform lacks is no failure."""
+    bad = [
+        result
+        for result in results
+        if result.status != "ok"
+        and not (result.status == "unsupported" and result.engine in BASELINES)
+    ]
+    if bad:
+        raise RunError(f"{bad[0].benchmark} {bad[0].case_name} is {bad[0].status}: {bad[0].reason}")

@@ -1,0 +1,87 @@
+"""What `raiden-perf bench` prints for people."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.table import Table
+
+from raiden_perf.cli.common import stdout
+from raiden_perf.model.cases import Case
+from raiden_perf.model.results import Result
+
+
+def plan_table(cases: Sequence[Case]) -> Table:
+    """What would run. The memory is an estimate for one side, with its device's."""
+    table = Table(box=None, pad_edge=False, caption_justify="left")
+    table.add_column("case", overflow="fold")
+    table.add_column("moves", justify="right", no_wrap=True)
+    table.add_column("needs", justify="right", no_wrap=True)
+    for case in cases:
+        table.add_row(case.label, _size(case.payload_bytes), _size(case.memory_bytes))
+    largest = _size(max((case.memory_bytes for case in cases), default=0))
+    count = f"{len(cases)} case" + "s" * (len(cases) != 1)
+    table.caption = f"{count}; a side needs up to {largest}"
+    return table
+
+
+def print_case(case: Case, results: Sequence[Result]) -> None:
+    measured = [result for result in results if result.status == "ok"]
+    stdout.print(case.label, style="bold", soft_wrap=True)
+    if measured:
+        first = measured[0]
+        link = f" over {first.link}" if first.link else ""
+        place = f"on {first.hardware}{link}"
+        stdout.print(f"{_size(case.payload_bytes)} {place}, verified", soft_wrap=True)
+        stdout.print(_table(measured))
+    for note in dict.fromkeys(note for result in results for note in _notes(result)):
+        stdout.print(note, soft_wrap=True)
+    stdout.print()
+
+
+def _table(results: Sequence[Result]) -> Table:
+    table = Table("engine", box=None, pad_edge=False)
+    for heading in ("GB/s", "Gbps", "median", "±95%", "p90", "p99", "samples"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for result in results:
+        # A latency's samples are those of the bandwidth beside it.
+        if result.unit != "B/s" or result.value is None or (summary := result.summary) is None:
+            continue
+        interval = summary.median_interval_ns
+        table.add_row(
+            _subject(result),
+            f"{result.value / 1e9:.3f}",
+            f"{result.value * 8 / 1e9:.2f}",
+            _duration(summary.median_ns),
+            f"{(interval[1] - interval[0]) / 2 / summary.median_ns:.1%}" if interval else "-",
+            _duration(summary.p90_ns),
+            _duration(summary.p99_ns),
+            str(summary.count),
+        )
+    return table
+
+
+def _notes(result: Result) -> Iterator[str]:
+    if result.status != "ok":
+        yield f"{result.engine} is {result.status}: {result.reason}"
+    if result.hop_busy_ns:
+        hops = (f"{hop} {_duration(busy_ns)}" for hop, busy_ns in result.hop_busy_ns.items())
+        yield f"busy: {', '.join(hops)}"
+    if isinstance(cache_ms := result.details.get("cache_ms"), float):
+        cache = f"{result.parameters['tokens']} tokens of {result.parameters['model']}"
+        yield f"{_subject(result)} moves {cache} in {cache_ms:.2f} ms"
+    for warning in result.warnings:
+        yield f"warning: {_subject(result)}: {warning}"
+
+
+def _subject(result: Result) -> str:
+    direction, _, _ = result.metric.rpartition("_")
+    return f"{result.engine} {direction}".strip()
+
+
+def _size(nbytes: int) -> str:
+    units = (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10))
+    return next((f"{nbytes / n:.1f} {unit}" for unit, n in units if nbytes >= n), f"{nbytes} B")
+
+
+def _duration(ns: float) -> str:
+    unit, n = next((pair for pair in (("s", 1e9), ("ms", 1e6)) if ns >= pair[1]), ("µs", 1e3))
+    return f"{ns / n:.4g} {unit}"
