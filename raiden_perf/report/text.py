@@ -2,7 +2,12 @@
 
 import re
 from datetime import UTC, datetime
+from typing import Any
 from urllib.parse import quote
+
+import sqlalchemy as sa
+
+from raiden_perf.model.units import format_value
 
 # Control characters move a terminal's cursor and end a mail header; the others reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]+")
@@ -18,8 +23,15 @@ def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 or noun.endswith("s") else f"{count} {noun}s"
 
 
-def percent(change_pct: float) -> str:
-    return f"{change_pct:+.1f}%"
+def percent(change_pct: float | None) -> str:
+    """A change from a baseline of zero has no percentage."""
+    return "changed" if change_pct is None else f"{change_pct:+.1f}%"
+
+
+def change_in_words(row: sa.Row[Any]) -> str:
+    """A figure's or an alert's change from its baseline."""
+    before, after = (format_value(value, row.unit) for value in (row.baseline, row.value))
+    return f"{percent(row.change_pct)} ({before} -> {after})"
 
 
 def minute(moment: datetime) -> str:

@@ -29,8 +29,9 @@ class Delivery:
     event: Event
 
 
-def recorded_subjects(connection: sa.Connection, kind: EventKind) -> set[str]:
-    return set(connection.scalars(sa.select(events.c.subject).where(events.c.kind == kind)))
+def subjects(kind: EventKind) -> sa.Select[str]:
+    """The query for what the recorded events of a kind are about."""
+    return sa.select(events.c.subject).where(events.c.kind == kind)
 
 
 def record(

@@ -1,0 +1,42 @@
+"""`raiden-perf report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from raiden_perf.cli.common import ConfigOption
+from raiden_perf.errors import UsageError
+from raiden_perf.model.config import load_config
+from raiden_perf.report.dashboard import default_path, render_dashboard
+from raiden_perf.resources import write_atomically
+from raiden_perf.store import open_store
+
+
+def report(
+    out: Annotated[
+        Path | None,
+        typer.Option(dir_okay=False, help="The file to write; else $RAIDEN_PERF_HOME/report.html."),
+    ] = None,
+    run: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ID", help="Include this run's raw samples, however old it is."),
+    ] = None,
+    config: ConfigOption = None,
+) -> None:
+    """Write the dashboard as one HTML file that works offline, and print its path."""
+    settings = load_config(config)
+    path = (out or default_path()).expanduser().absolute()
+    with open_store() as store:
+        if store.path and path.resolve() == store.path.resolve():
+            raise UsageError(f"--out names the database, {path}; give another file")
+        page = render_dashboard(store, settings, runs=run or ())
+    try:
+        if path.exists() and not path.is_file():
+            # A pipe or a device, such as /dev/stdout, must be written to and not replaced.
+            path.write_text(page, encoding="utf-8")
+            return
+        write_atomically(path.resolve(), page)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    print(path)

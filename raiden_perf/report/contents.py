@@ -1,0 +1,146 @@
+"""Everything that the dashboard shows, read from one snapshot of the store."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from raiden_perf.errors import UsageError
+from raiden_perf.model.config import Config
+from raiden_perf.model.pools import PoolBase
+from raiden_perf.report.history import History
+from raiden_perf.report.incidents import Incident, read_incidents
+from raiden_perf.report.night import STATES, Figure, Night, marks, read_night
+from raiden_perf.report.packing import COLUMNS, PLANES
+from raiden_perf.report.reads import find_reads
+from raiden_perf.report.run_details import pack_run
+from raiden_perf.store.outbox import undelivered
+from raiden_perf.store.runs import Run, last_fresh_data
+from raiden_perf.store.tables.judgement import triage
+
+#: What the raw samples of earlier runs may add to the page, and of how many runs at most.
+DETAILS_BUDGET_BYTES = 3_000_000
+DETAILED_RUNS = 100
+#: A pool that is not configured counts as retired once it is this far behind the others.
+_RETIRED_AFTER = timedelta(days=7)
+
+
+def read_contents(
+    connection: sa.Connection, config: Config, wanted_runs: Sequence[str], now: datetime
+) -> tuple[dict[str, Any], list[str]]:
+    """The page's data, and each series' packed trend."""
+    history = History(connection)
+    if unknown := [run_id for run_id in wanted_runs if run_id not in history.places]:
+        raise UsageError(f"there is no run '{unknown[0]}'; the dashboard's Runs page lists them")
+    last = _last_nights(history, config)
+    nights = _read_nights(connection, history, last)
+    incidents = read_incidents(connection)
+    needed = [*wanted_runs, *(night.run.id for night in nights)]
+    details = _pack_runs(connection, needed, _runs_of_interest(history, incidents))
+    current = {figure.id for figure in history.latest if _is_current(figure, history, last)}
+    fresh_at = last_fresh_data(connection)
+    data = {
+        "written_at": now,
+        "min_nights": config.limits.min_nights,
+        "trend_format": {"columns": COLUMNS, "planes": PLANES, "states": STATES},
+        "builds": list(history.builds),
+        "runs": [{**run, "details": details.get(run["id"])} for run in history.describe_runs()],
+        "series": [
+            {**_describe_series(figure, figure.id in current, history), "trend": place}
+            for place, figure in enumerate(history.latest)
+        ],
+        "pools": [
+            {"name": name, "fresh_at": fresh_at.get(name), "stale_after_s": _patience(config, name)}
+            for name in sorted(last)
+        ],
+        "nights": [_describe_night(night) for night in nights],
+        "reads": find_reads([figure for night in nights for figure in night.figures]),
+        "incidents": incidents,
+        "triage": connection.execute(triage.select().order_by(triage.c.id.desc())).all(),
+        "undelivered": [row for row in undelivered(connection) if _is_wanted(config, row[0])],
+    }
+    return data, history.trends
+
+
+def _last_nights(history: History, config: Config) -> dict[str, Run]:
+    """Each live pool's newest finished night, or its first night if that is still running."""
+    nightly = [run for run in history.runs if run.kind == "nightly"]
+    preferred = sorted(nightly, key=lambda run: run.finished_at is not None)
+    last = {pool: run for run in preferred for pool, ids in history.pools.items() if run.id in ids}
+    return {
+        pool: run
+        for pool, run in last.items()
+        if pool in config.pools or nightly[-1].started_at - run.started_at < _RETIRED_AFTER
+    }
+
+
+def _read_nights(connection: sa.Connection, history: History, last: dict[str, Run]) -> list[Night]:
+    pools: dict[str, set[str]] = defaultdict(set)
+    for pool, run in last.items():
+        pools[run.id].add(pool)
+    # A night can fail before it has any pool.
+    finished = [run for run in history.runs if run.kind == "nightly" and run.finished_at]
+    for run in finished[-1:]:
+        pools.setdefault(run.id, set())
+    newest_first = sorted(pools, key=lambda run_id: -history.places[run_id])
+    return [read_night(connection, run_id, pools[run_id] or None) for run_id in newest_first]
+
+
+def _is_current(figure: Figure, history: History, last: dict[str, Run]) -> bool:
+    """Whether the first screen speaks of the series. With no nights, it speaks of imports."""
+    if figure.kind != "nightly" or figure.pool not in last:
+        return figure.kind == "import" and not last
+    return history.places[figure.run_id] >= history.places[last[figure.pool].id]
+
+
+def _describe_series(figure: Figure, is_current: bool, history: History) -> dict[str, Any]:
+    state = history.state_of(figure.run_id, figure.state)
+    if figure.kind == "nightly" and not is_current:
+        state = "vanished"
+    elif figure.kind in ("confirm", "build_check") and state == "unjudged":
+        state = "measured"
+    return {**figure._asdict(), "state": state, "current": is_current, "marks": marks(figure)}
+
+
+def _describe_night(night: Night) -> dict[str, Any]:
+    return {
+        "run_id": night.run.id,
+        "failed": night.failed,
+        "problems": [{**vars(group), "label": group.label} for group in night.problems],
+        "open_leases": night.open_leases,
+        "vanished": night.vanished,
+        "started": night.started,
+    }
+
+
+def _patience(config: Config, pool: str) -> float:
+    settings = config.pools.get(pool) or PoolBase(frameworks=("numpy",))
+    return settings.stale_after_s
+
+
+def _is_wanted(config: Config, destination: str) -> bool:
+    return destination in config.notifications.destinations
+
+
+def _runs_of_interest(history: History, incidents: list[Incident]) -> list[str]:
+    """The nights around each open incident's step, then the newest."""
+    worst = [incident.alerts[0] for incident in incidents if incident.state != "closed"]
+    around = [run for alert in worst for run in (alert.last_good_run, alert.first_bad_run) if run]
+    return [*around, *(run.id for run in reversed(history.runs))][:DETAILED_RUNS]
+
+
+def _pack_runs(
+    connection: sa.Connection, needed: Iterable[str], optional: Iterable[str]
+) -> dict[str, str]:
+    packed = {run_id: pack_run(connection, run_id) for run_id in needed}
+    spent = 0
+    for run_id in optional:
+        if run_id not in packed:
+            details = pack_run(connection, run_id)
+            spent += len(details)
+            if spent > DETAILS_BUDGET_BYTES:
+                break
+            packed[run_id] = details
+    return packed

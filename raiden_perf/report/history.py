@@ -1,0 +1,142 @@
+"""Every series' nights, read in one pass that also sums up each run."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from raiden_perf.errors import ExitStatus
+from raiden_perf.report.night import BROKEN_STATES, STATE, STATES, Figure, select_figures
+from raiden_perf.report.packing import COLUMNS, pack_trend
+from raiden_perf.store.runs import Run
+from raiden_perf.store.tables.judgement import triage, verdicts
+from raiden_perf.store.tables.operations import assignments, comparisons, leases
+from raiden_perf.store.tables.telemetry import BASELINE_KINDS, measurements, runs, series
+
+_STATE_NUMBERS = {state: number for number, state in enumerate(STATES)}
+
+_NIGHTS = (
+    sa.select(
+        # Making millions of datetimes would take longer than all the rest.
+        sa.cast(sa.extract("epoch", measurements.c.measured_at), sa.BigInteger),
+        *measurements.c["run_id", "build", "value"],
+        STATE,
+        *verdicts.c["baseline", "limit_value"],
+    )
+    .select_from(measurements.outerjoin(verdicts))
+    .where(measurements.c.series_id == sa.bindparam("series_id"))
+    .where(measurements.c.kind.in_(BASELINE_KINDS))
+    .order_by(measurements.c.measured_at, measurements.c.id)
+)
+
+
+class History:
+    """Holds one series' nights at a time, so memory grows only with what is packed."""
+
+    def __init__(self, connection: sa.Connection) -> None:
+        ordered = runs.select().order_by(runs.c.started_at, runs.c.id)
+        #: The oldest first. Trends name a run by its place here, and a build by its number.
+        self.runs = [Run(**row) for row in connection.execute(ordered).mappings()]
+        self.places = {run.id: place for place, run in enumerate(self.runs)}
+        self.builds: dict[str, int] = defaultdict(lambda: len(self.builds))
+        undone = triage.c.undone_at.is_not(None)
+        excluding = sa.select(triage.c.run_id).where(triage.c.action == "exclude", ~undone)
+        self.excluded = set(connection.scalars(excluding))
+        self.pools: dict[str, set[str]] = defaultdict(set)
+        self._states: Counter[tuple[str, str]] = Counter()
+        self._run_builds: set[tuple[str, str]] = set()
+
+        #: Each series with its newest measurement, and beside it its packed trend.
+        self.latest = _latest_figures(connection)
+        self.trends = [self._read_trend(connection, figure) for figure in self.latest]
+        for table in (assignments, leases):
+            for run_id, pool in connection.execute(sa.select(*table.c["run_id", "pool"])):
+                self.pools[pool].add(run_id)
+        for row in connection.execute(sa.select(*comparisons.c["run_id", "build", "outcome"])):
+            self._states[row.run_id, row.outcome] += 1
+            self._run_builds.add((row.run_id, row.build))
+        hours = sa.select(leases.c.run_id, sa.func.sum(leases.c.chip_hours))
+        self._chip_hours = dict(connection.execute(hours.group_by(leases.c.run_id)).all())
+
+    def state_of(self, run_id: str, state: str) -> str:
+        return "excluded" if state == "unjudged" and run_id in self.excluded else state
+
+    def describe_runs(self) -> list[dict[str, Any]]:
+        counts: dict[str, dict[str, int]] = defaultdict(dict)
+        for (run_id, state), count in self._states.items():
+            counts[run_id][state] = count
+        builds = defaultdict(list)
+        for run_id, build in sorted(self._run_builds):
+            builds[run_id] += [build] if build else []
+        return [
+            {
+                **vars(run),
+                "state": self._outcome(run, counts[run.id]),
+                "counts": counts[run.id],
+                "builds": builds[run.id],
+                "pools": sorted(pool for pool, ids in self.pools.items() if pool and run.id in ids),
+                "chip_hours": self._chip_hours.get(run.id),
+            }
+            for run in self.runs
+        ]
+
+    def _read_trend(self, connection: sa.Connection, figure: Figure) -> str:
+        rows = connection.execute(_NIGHTS, {"series_id": figure.id}).all()
+        if not rows:
+            return pack_trend(dict.fromkeys(COLUMNS, ()))
+        states: Sequence[str]
+        at, run_ids, builds, values, states, baselines, limits = zip(*rows, strict=True)
+        if self.excluded:
+            states = list(map(self.state_of, run_ids, states))
+        self.pools[figure.pool].update(run_ids)
+        self._states.update(zip(run_ids, states, strict=True))
+        self._run_builds.update(zip(run_ids, builds, strict=True))
+        return pack_trend(
+            {
+                "at": at,
+                "run": [self.places[run_id] for run_id in run_ids],
+                "build": [self.builds[build] for build in builds],
+                "state": [_STATE_NUMBERS[state] for state in states],
+                "value": values,
+                "baseline": baselines,
+                "limit": limits,
+            }
+        )
+
+    def _outcome(self, run: Run, counts: dict[str, int]) -> str:
+        if run.finished_at is None:
+            return "unfinished"
+        if run.id in self.excluded:
+            return "excluded"
+        if run.kind == "import":
+            return "imported"
+        if run.exit_status == ExitStatus.FAILED or counts.keys() & BROKEN_STATES:
+            return "failed"
+        if run.kind == "build_check":
+            return _first(("slower", "inconclusive", "faster", "same"), counts, "inconclusive")
+        if run.exit_status == ExitStatus.REGRESSION:
+            return "regressed"
+        worst = _first(
+            ("regressed", "suspect", "unjudged", "ok", "improved"), counts, "no_baseline"
+        )
+        return "ok" if worst == "improved" else worst
+
+
+def _first(states: Sequence[str], counts: dict[str, int], otherwise: str) -> str:
+    return next((state for state in states if state in counts), otherwise)
+
+
+def _latest_figures(connection: sa.Connection) -> list[Figure]:
+    """A series that only build checks have measured has no night; its newest round stands in."""
+    own, each = measurements.alias(), series.alias()
+    newest = (
+        sa.select(own.c.id)
+        .where(own.c.series_id == each.c.id)
+        .order_by(own.c.measured_at.desc(), own.c.id.desc())
+        .limit(1)
+    )
+    night = newest.where(own.c.kind.in_(BASELINE_KINDS))
+    ids = sa.select(sa.func.coalesce(night.scalar_subquery(), newest.scalar_subquery()))
+    query = select_figures().where(measurements.c.id.in_(ids.select_from(each)))
+    return list(connection.execute(query.order_by(series.c.id)))

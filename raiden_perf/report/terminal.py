@@ -1,0 +1,169 @@
+"""What a night ends with on the terminal: its figures, what needs a look, and its outcome."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from raiden_perf.report.incidents import Incident, read_incidents
+from raiden_perf.report.night import Figure, Night, marks, read_night
+from raiden_perf.report.tables import COLOURS, case_label, grouped, pool_tables
+from raiden_perf.report.text import change_in_words, counted, minute, one_line
+from raiden_perf.store import Store
+from raiden_perf.store.tables.judgement import incidents
+
+#: How many names a finding lists. The dashboard has them all.
+_LISTED = 4
+_REASON_LIMIT = 600
+
+
+class _Printer:
+    """Prints lines with nothing trailing, and never breaks a name, so that it can be copied."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+
+    def gap(self) -> None:
+        self._console.print()
+
+    def say(self, text: str, style: str = "", indent: str = "") -> None:
+        lines = textwrap.wrap(
+            one_line(text),
+            self._console.width,
+            initial_indent=indent,
+            subsequent_indent=indent and indent + "  ",
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        self._console.print(Text("\n".join(lines), style), soft_wrap=True)
+
+    def finding(self, state: str, heading: str, items: Sequence[str]) -> None:
+        self.say(heading, COLOURS.get(state, ""))
+        for item in items[:_LISTED]:
+            self.say(item, indent="  ")
+        if len(items) > _LISTED:
+            self.say(f"and {len(items) - _LISTED} more", indent="  ")
+
+    def table(self, table: Table) -> None:
+        for segments in self._console.render_lines(table, pad=False):
+            line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+            line.rstrip()
+            self._console.print(line, soft_wrap=True)
+
+
+def print_run(store: Store, run_id: str, console: Console) -> None:
+    with store.read() as connection:
+        night = read_night(connection, run_id)
+        pools = {figure.pool for figure in night.figures}
+        is_ours = (incidents.c.state == "open") & incidents.c.pool.in_(pools)
+        open_incidents = read_incidents(connection, is_ours)
+    out = _Printer(console)
+    for pool, figures in grouped(night.figures, lambda figure: figure.pool).items():
+        if any(figure.value is not None for figure in figures):
+            out.say(_pool_heading(pool, night.run.suite, figures), "bold")
+            for table in pool_tables(figures, console.width):
+                out.gap()
+                out.table(table)
+            out.gap()
+    findings = [*_failures(night), *_changes(night, open_incidents), *_coverage(night)]
+    for finding in findings:
+        out.finding(*finding)
+    if findings:
+        out.gap()
+    state, outcome = _outcome(night, open_incidents)
+    out.say(outcome, f"bold {COLOURS.get(state, '')}")
+
+
+def _pool_heading(pool: str, suite: str, figures: list[Figure]) -> str:
+    measured = [figure for figure in figures if figure.value is not None]
+    builds = ", ".join(sorted({figure.build for figure in measured} - {""}))
+    hardware = ", ".join(sorted({figure.hardware for figure in measured} - {""}))
+    parts = (f"Pool {pool}", hardware, suite and f"suite {suite}", builds and f"build {builds}")
+    return ", ".join(filter(None, parts))
+
+
+_Finding = tuple[str, str, list[str]]
+
+
+def _failures(night: Night) -> Iterator[_Finding]:
+    for group in night.problems:
+        amount = f"{counted(group.count, 'result')} on {group.pool}"
+        reason = one_line(group.reason, _REASON_LIMIT)
+        yield "failed", f"{group.label.upper()}: {amount}: {reason}", group.cases
+    for pool in night.open_leases:
+        advice = "`raiden-perf watchdog` releases them"
+        yield "failed", f"STILL LEASED: the hosts of {pool}; {advice}", []
+
+
+def _changes(night: Night, open_incidents: list[Incident]) -> Iterator[_Finding]:
+    for incident in open_incidents:
+        alerts = [alert for alert in incident.alerts if alert.state in ("open", "muted")]
+        facts = (
+            f"{'MUTED' if incident.state == 'muted' else 'REGRESSED'}: incident {incident.id}, "
+            f"since {minute(incident.first_bad_at)}",
+            incident.hop and f"hop {incident.hop}",
+            f"cause {incident.cause_in_words}",
+            f"build {incident.builds}",
+            f"see `raiden-perf alerts show {alerts[0].id}`",
+        )
+        state = "regressed" if incident.state == "open" else "muted"
+        yield state, "; ".join(filter(None, facts)), [_change_line(alert) for alert in alerts]
+    meanings = {"suspect": "worse than usual, not confirmed", "improved": "better than before"}
+    for state, meaning in meanings.items():
+        if figures := [figure for figure in night.figures if figure.state == state]:
+            figures.sort(key=lambda figure: -abs(figure.change_pct or 0))
+            heading = f"{state.upper()}: {counted(len(figures), 'series')} {meaning}"
+            yield state, heading, [_change_line(figure) for figure in figures]
+
+
+def _change_line(row: Figure) -> str:
+    """A figure or an alert, named in fewer words than its series has."""
+    metric = row.metric.removesuffix("bandwidth").rstrip("_")
+    side = "" if row.role == "pair" else row.role
+    return " ".join(
+        filter(
+            None,
+            (change_in_words(row), row.benchmark, case_label(row, row.framework), side, metric),
+        )
+    )
+
+
+def _coverage(night: Night) -> Iterator[_Finding]:
+    if night.vanished:
+        amount = counted(len(night.vanished), "series")
+        yield "suspect", f"VANISHED: {amount} of the night before, not tonight", night.vanished
+    if night.started:
+        amount = counted(len(night.started), "series")
+        yield "suspect", f"STARTED ANEW: {amount} that the night before lacked", night.started
+    said = {(group.pool, group.reason) for group in night.problems}
+    unsupported = [figure for figure in night.figures if figure.state == "unsupported"]
+    reasons = Counter(each.reason for each in unsupported if (each.pool, each.reason) not in said)
+    for reason, count in reasons.most_common():
+        yield "", f"Unsupported ({count}): {one_line(reason, _REASON_LIMIT)}", []
+
+
+def _outcome(night: Night, open_incidents: list[Incident]) -> tuple[str, str]:
+    """The state that colours the last paragraph, and its words."""
+    counts = Counter(figure.state for figure in night.figures if figure.value is not None)
+    words = {"no_baseline": "with no baseline yet", "unjudged": "not judged"}
+    tally = ", ".join(f"{n} {words.get(state, state)}" for state, n in counts.most_common())
+    measured = f"{counted(counts.total(), 'result')} measured"
+    alerts = sum(alert.state == "open" for each in open_incidents for alert in each.alerts)
+    caveats = sorted({mark for figure in night.figures for mark in marks(figure)} - {"GPU"})
+    caveat = f" {' and '.join(caveats)} figures say nothing of a TPU." if caveats else ""
+    summary = (f"{measured}: {tally}." if tally else "Nothing was measured.") + caveat
+    if night.failed:
+        is_said = any(group.reason in night.run.cause for group in night.problems)
+        cause = "" if is_said else one_line(night.run.cause, _REASON_LIMIT)
+        return "failed", f"The night FAILED{cause and f' ({cause})'}. {summary}"
+    if alerts:
+        return "regressed", f"REGRESSION: {counted(alerts, 'open alert')}. {summary}"
+    if counts.keys() == {"no_baseline"}:
+        why = "later nights are judged against this one"
+        return "", f"No baseline yet: {measured} and verified; {why}.{caveat}"
+    if counts.keys() & {"unjudged", "regressed", "suspect"} or not counts:
+        return "suspect", f"No open alert. {summary}"
+    return "ok", f"No regression. {summary}"
