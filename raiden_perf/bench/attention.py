@@ -108,11 +108,13 @@ def _torch_kernel() -> Callable[..., Any]:
 
 def _jax_kernel() -> Callable[..., Any]:
     import jax
+    import jax.numpy as jnp
 
-    def attend(*arrays: Any) -> Any:
-        # JAX wants (batch, tokens, heads, width). With heads as the batch, nothing is transposed.
-        query, keys, values = (array[0, :, :, None, :] for array in arrays)
-        return jax.nn.dot_product_attention(query, keys, values)[None, :, :, 0, :]
+    # What `jax.nn.dot_product_attention` does, which itself refuses float16 on the CPU.
+    def attend(query: Any, keys: Any, values: Any) -> Any:
+        scores = jnp.einsum("bhqd,bhtd->bhqt", query, keys, preferred_element_type=jnp.float32)
+        weights = jax.nn.softmax(scores / math.sqrt(query.shape[-1])).astype(values.dtype)
+        return jnp.einsum("bhqt,bhtd->bhqd", weights, values)
 
     return jax.jit(attend)
 

@@ -112,7 +112,7 @@ class _RoundTripChecks:
     def prepare_d2h(self, index: int, seed: int) -> None:
         self._engine.device_set(index).fill(seed)
 
-    def check_d2h(self, index: int, seed: int) -> object:
+    def check_d2h(self, index: int, seed: int) -> str | None:
         self._engine.device_set(index).poison()
         self._engine.h2d(index)
         return self._verify(index, seed)

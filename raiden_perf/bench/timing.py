@@ -158,7 +158,7 @@ class _Runner:
             self.corruption = f"round {current.number}: {damage}"
 
     def measurement(self, warmups: int, stopped_by: str) -> Measurement:
-        details = self._caches.details | {"warmups": warmups, "stopped_by": stopped_by}
+        details = dict(self._caches.details, warmups=warmups, stopped_by=stopped_by)
         if self.corruption:
             return Measurement(warmups=warmups, corruption=self.corruption, details=details)
         samples_ns = self.times_ns[warmups:]

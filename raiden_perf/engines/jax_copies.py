@@ -24,7 +24,8 @@ class _JaxCopies(Dma):
         self._device = device
         caches = [device.allocate(case.shape, case.dtype, case.num_layers) for _ in range(sets)]
         self._sharding = caches[0].layers[0].sharding
-        self._details = caches[0].details | {"allocates_while_timed": ["d2h", "h2d"]}
+        self._details = caches[0].details
+        self._details["allocates_while_timed"] = ["d2h", "h2d"]
         self._on_device = [cache.layers for cache in caches]
         self._on_host: list[list[Any]] = [[] for _ in range(sets)]
         # The arrays that a copy replaced, kept so that they are not freed inside the timer.

@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+
+from raiden_perf.bench import caches
+from raiden_perf.bench.dma import run_dma
+from raiden_perf.engines.native import NativeDma
+from raiden_perf.engines.numpy_copies import NumpyCopies
+from raiden_perf.model.cases import DmaCase, Sampling
+from tests.support.devices import XLA, device_named
+
+BRIEF = Sampling(budget_s=1e-9, min_samples=3, warmups=1)
+
+
+def dma(device_name, **fields):
+    device = device_named(device_name)
+    fields = {"shape": (4, 2, 8, 16), "num_layers": 3, "sampling": BRIEF} | fields
+    case = DmaCase(framework=device.framework, **fields)
+    results = run_dma(case, device, "sender")
+    assert tuple(result.slot for result in results) == case.slots("sender")
+    return {(result.engine, result.metric[:3]): result for result in results}
+
+
+def not_ok(results):
+    return {key: result.status for key, result in results.items() if result.status != "ok"}
+
+
+@pytest.mark.parametrize("cache_mode", ["warm", "rotate", "flush", "both"])
+@pytest.mark.parametrize("device_name", ["numpy", "jax", "torch", "torch-staged", XLA])
+def test_every_engine_is_measured_or_says_why_not(device_name, cache_mode, monkeypatch):
+    monkeypatch.setattr(caches, "host_cache_bytes", lambda: 2**16)
+    sets = 3 if cache_mode in ("rotate", "both") else 0
+    results = dma(device_name, cache_mode=cache_mode, rotating_buffer_size=sets)
+    for (engine, _), result in results.items():
+        assert (result.platform, result.payload_bytes) == ("cpu", 3 * 4 * 256 * 2)
+        assert (result.cache_mode, result.hardware[:4]) == (cache_mode, "cpu-")
+        if engine == "pinned" and device_name != "jax":
+            assert (result.status, result.value) == ("unsupported", None)
+            assert "pin" in result.reason
+        else:
+            assert (result.status, result.verified, len(result.samples_ns)) == ("ok", True, 3)
+            seconds = np.median(result.samples_ns) / 1e9
+            assert result.value == pytest.approx(result.payload_bytes / seconds)
+
+
+@pytest.mark.parametrize("device_name", ["numpy", "jax", "jax-staged", "torch", XLA])
+def test_scattered_blocks_are_measured_without_the_baselines(device_name):
+    results = dma(device_name, scatter=True)
+    assert (list(results), not_ok(results)) == ([("native", "d2h"), ("native", "h2d")], {})
+
+
+def test_jaxs_baselines_say_that_they_allocate():
+    results = dma("jax")
+    assert results["pinned", "d2h"].details["allocates_while_timed"] == ["d2h", "h2d"]
+    assert "allocates_while_timed" not in results["native", "d2h"].details
+
+
+@pytest.mark.parametrize("direction", ["d2h", "h2d"])
+def test_an_engine_that_stops_copying_after_its_warm_up_is_corrupt(direction, monkeypatch):
+    copy, calls = getattr(NativeDma, direction), []
+
+    def lazy(self, buffer_set):
+        calls.append(buffer_set)
+        if len(calls) < 4:
+            copy(self, buffer_set)
+
+    monkeypatch.setattr(NativeDma, direction, lazy)
+    result = dma("numpy")
+    assert not_ok(result).items() >= {(("native", direction), "corrupt")}
+    assert "round 3" in result["native", direction].reason
+    assert [r.status for (engine, _), r in result.items() if engine == "standard"] == ["ok"] * 2
+
+
+def test_one_flipped_bit_is_named(monkeypatch):
+    copy = NativeDma.d2h
+
+    def flipping(self, buffer_set):
+        copy(self, buffer_set)
+        self._manager.host.layer(2)[1, 77] ^= 4
+
+    monkeypatch.setattr(NativeDma, "d2h", flipping)
+    results = dma("numpy", baselines=False)
+    assert not_ok(results) == {("native", "d2h"): "corrupt"}
+    assert all(part in results["native", "d2h"].reason for part in ("layer 2", "block 1", "77"))
+
+
+def test_an_alias_of_the_source_is_not_a_copy(monkeypatch):
+    def alias(self, buffer_set):
+        self._on_host[buffer_set] = self._on_device[buffer_set]
+
+    monkeypatch.setattr(NumpyCopies, "d2h", alias)
+    assert dma("numpy")["standard", "d2h"].status == "corrupt"
+
+
+def test_jaxs_aliasing_device_put_is_not_a_copy(monkeypatch):
+    if device_named("jax").count > 1:
+        pytest.skip("shards are strided, so they are copied")
+    from raiden_perf.engines import jax_copies
+
+    monkeypatch.setattr(jax_copies, "_MALLOC_OFFSET", 0)
+    assert dma("jax")["standard", "h2d"].status == "corrupt"
+
+
+def test_jaxs_aliasing_device_get_is_not_a_copy(monkeypatch):
+    if device_named("jax").count > 1:
+        pytest.skip("shards are assembled, which copies them")
+    import jax
+
+    from raiden_perf.engines.jax_copies import JaxStandardCopies
+
+    def device_get(self, buffer_set):
+        self._on_host[buffer_set] = jax.device_get(self._on_device[buffer_set])
+
+    monkeypatch.setattr(JaxStandardCopies, "d2h", device_get)
+    assert dma("jax")["standard", "d2h"].status == "corrupt"
+
+
+def test_jax_takes_the_accelerators_path_for_all_three_engines():
+    if device_named("jax").count == 1:
+        pytest.skip("on one CPU device, `device_get` aliases; the four-device run covers this")
+    assert not_ok(dma("jax-staged")) == {}
