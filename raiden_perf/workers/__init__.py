@@ -33,6 +33,6 @@ def _open(pool: Pool) -> Provider:
 
             return CloudTpuProvider(pool)
         case "kubernetes":
-            from raiden_perf.workers.kubernetes import KubernetesProvider
+            from raiden_perf.workers.kubernetes.provider import KubernetesProvider
 
             return KubernetesProvider(pool)

@@ -1,0 +1,1 @@
+"""Workers as Jobs in a cluster."""
