@@ -1,3 +1,6 @@
 """A nightly performance pipeline for KV-cache transfer on TPUs."""
 
+from raiden_perf.resources import dags_folder
+
 __version__ = "0.1.0"
+__all__ = ["__version__", "dags_folder"]

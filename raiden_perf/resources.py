@@ -12,6 +12,11 @@ def bundled(name: str) -> Path:
     return inside if inside.exists() else PACKAGE_DIR.parent / name
 
 
+def dags_folder() -> Path:
+    """The folder of the DAG files, to add to an Airflow installation."""
+    return bundled("dags")
+
+
 def home_dir() -> Path:
     """The folder of the database, Airflow's home, result documents and logs. It may not exist."""
     if home := os.environ.get("RAIDEN_PERF_HOME"):

@@ -1,12 +1,14 @@
 """What every pool has, whatever provides its hosts."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveInt
 
 from raiden_perf.model.base import Model
 
 Framework = Literal["numpy", "jax", "torch"]
+#: Up to the engine's longest wait, which is over eleven days.
+Seconds = Annotated[float, Field(gt=0, le=1e6)]
 
 
 class Tls(Model):
@@ -34,9 +36,9 @@ class WorkerSettings(Model):
     congestion_control: str | None = None
     tls: Tls | None = None
     #: How long a worker waits for a silent peer.
-    peer_timeout_s: PositiveFloat = 120
+    peer_timeout_s: Seconds = 120
     #: How long one attempt at a suite may take.
-    timeout_s: PositiveFloat = 3600
+    timeout_s: Seconds = 3 * 3600
 
 
 class PoolBase(WorkerSettings):
@@ -52,10 +54,14 @@ class PoolBase(WorkerSettings):
     #: How often a pair is started before its cases count as failed.
     attempts: PositiveInt = 2
     #: How long to wait for hosts that are busy or out of stock.
-    capacity_timeout_s: PositiveFloat = 1800
+    capacity_timeout_s: Seconds = 1800
     #: When the watchdog may release the hosts, whatever the run is doing.
-    lease_s: PositiveFloat = 6 * 3600
+    lease_s: Seconds = 6 * 3600
     #: The time for rerunning suspect cases; 0 turns that off.
     confirm_budget_s: float = Field(default=300, ge=0)
     #: When the watchdog reports that the pool has no fresh data.
-    stale_after_s: PositiveFloat = 36 * 3600
+    stale_after_s: Seconds = 36 * 3600
+
+    @property
+    def has_accelerator(self) -> bool:
+        return any(device != "cpu" for device in self.devices.values())

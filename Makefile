@@ -1,0 +1,34 @@
+# Every target sets up .venv/ first, and needs only Python 3.11, make and a C++ compiler.
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal
+
+.PHONY: nightly test test-full lint setup forty-nights
+
+nightly: setup
+	@$(BIN)/raiden-perf nightly $(ARGS)
+
+test: setup
+	$(PYTEST) -m "not full and not xla"
+
+# Tests that start real services, and the C++ tests under the sanitizers.
+test-full: setup native-test
+	$(PYTEST) -m "full and not xla"
+
+lint: setup native-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: .venv/installed native
+
+# The `native` target builds the engine, so that a change to it costs no new install.
+.venv/installed: pyproject.toml constraints.txt
+	@echo "Setting up .venv/; the first time, this takes a few minutes."
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt \
+		-C wheel.cmake=false -C editable.mode=inplace --editable ".[dev]"
+	touch $@
+
+include native/checks.mk tests/xla.mk

@@ -1,0 +1,21 @@
+"""Releases what failed runs left behind, and reports pools that have no fresh data."""
+
+from datetime import timedelta
+
+from airflow.sdk import DAG
+
+from raiden_perf.airflow import tasks
+from raiden_perf.model.config import load_config
+
+config = load_config()
+
+with DAG(
+    "raiden_watchdog",
+    description=__doc__,
+    schedule=tasks.timetable(config.schedule.watchdog, config),
+    catchup=False,
+    max_active_runs=1,
+    dagrun_timeout=timedelta(hours=1),
+    tags=["raiden-perf"],
+) as dag:
+    tasks.watchdog()

@@ -1,0 +1,69 @@
+"""Running one of the DAGs once, from a command."""
+
+import os
+import shutil
+from pathlib import Path
+
+from raiden_perf.airflow.processes import airflow_environment, interruptible, running
+from raiden_perf.errors import RunError
+from raiden_perf.model.config import LoadedConfig
+from raiden_perf.model.requests import Request
+from raiden_perf.pipeline import drivers, watchdog
+from raiden_perf.pipeline.context import run_dir
+from raiden_perf.pipeline.progress import tell
+from raiden_perf.resources import home_dir
+from raiden_perf.store import Store
+
+AIRFLOW_LOG = "airflow.log"
+
+
+def run_once(store: Store, config: LoadedConfig, config_file: Path | None, request: Request) -> str:
+    """Return the run's id. However it ends, the run is closed and its hosts are given back."""
+    # Their leases would keep this run waiting for its hosts.
+    watchdog.close_orphaned_runs(store, config)
+    with interruptible(), drivers.new_driver() as driver:
+        cause = "Airflow stopped before the run had ended"
+        try:
+            _run_dag(driver, config_file, request)
+        except KeyboardInterrupt:
+            cause = "it was interrupted"
+            tell("", "interrupted: stopping the workers and releasing the hosts")
+        run_ids = driver.run_ids()
+        log_file = (run_dir(run_ids[0]) if run_ids else home_dir() / "logs") / AIRFLOW_LOG
+        log_file.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(driver.folder / AIRFLOW_LOG, log_file)
+        watchdog.abandon_runs(store, config, driver, cause)
+    if not run_ids:
+        raise RunError(f"the run did not begin: {cause}; see {log_file}")
+    watchdog.prune_builds(store, config)
+    return run_ids[0]
+
+
+def _run_dag(driver: drivers.Driver, config_file: Path | None, request: Request) -> None:
+    # Airflow gets a database that lasts for this run: in a shared one, a scheduler would take
+    # the run's tasks for its own. All that matters afterwards is in our store.
+    airflow_home = driver.folder / "airflow"
+    environment = airflow_environment(airflow_home, driver, config_file) | {
+        "AIRFLOW_CONFIG": str(airflow_home / "airflow.cfg"),
+        "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{airflow_home / 'airflow.db'}",
+        "AIRFLOW__CORE__EXECUTOR": "LocalExecutor",
+    }
+    params_file = driver.folder / "params.json"
+    params_file.write_text(request.model_dump_json(exclude_none=True))
+    tell("", f"starting Airflow for {request.dag_id}")
+    reading, writing = os.pipe()
+    command = ["raiden_perf.airflow.dag_test", request.dag_id, str(params_file), str(writing)]
+    descriptors = (writing, driver.lock_descriptor)
+    with (
+        running(command, environment, driver.folder / AIRFLOW_LOG, descriptors) as process,
+        os.fdopen(reading) as lines,
+    ):
+        os.close(writing)
+        try:
+            for line in lines:
+                tell("", line.rstrip("\n"))
+            process.wait()
+        except KeyboardInterrupt:
+            # On SIGTERM Airflow would fail one task and go on to the next.
+            process.kill()
+            raise

@@ -1,0 +1,75 @@
+"""`raiden-perf nightly`."""
+
+from datetime import timedelta
+from typing import Annotated
+
+import typer
+
+from raiden_perf.airflow.once import run_once
+from raiden_perf.cli.bench_output import plan_table
+from raiden_perf.cli.common import ConfigOption, stdout
+from raiden_perf.cli.running import (
+    BUILD_FORMS,
+    FilterOption,
+    PoolOption,
+    SuiteOption,
+    checked,
+    from_here,
+    showing_progress,
+)
+from raiden_perf.model.config import LoadedConfig, config_path, load_config
+from raiden_perf.model.requests import NightlyRequest
+from raiden_perf.pipeline.closing import conclude
+from raiden_perf.pipeline.context import now, run_dir
+from raiden_perf.pipeline.hosts import name_lease
+from raiden_perf.pipeline.planning import allowed_source, cases_of
+from raiden_perf.report.dashboard import default_path
+from raiden_perf.report.terminal import print_run
+from raiden_perf.store import open_store
+from raiden_perf.workers import open_provider
+from raiden_perf.workers.base import Lease
+
+
+def nightly(
+    suite: SuiteOption = None,
+    pool: PoolOption = None,
+    build: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help=f"{BUILD_FORMS}. Any other word labels what is installed."),
+    ] = None,
+    filters: FilterOption = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would be created and run.")
+    ] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Run the raiden_nightly DAG once: lease, measure, store, judge, release."""
+    settings = load_config(config)
+    request = NightlyRequest(suite=suite, pool=pool, build=build, filter=filters and tuple(filters))
+    request = from_here(request)
+    if dry_run:
+        _show_plan(settings, request)
+        return
+    started_at = now()
+    with open_store() as store, showing_progress():
+        run_id = run_once(store, settings, config_path(config), checked(store, settings, request))
+        outcome = conclude(store, run_id)
+        print_run(store, run_id, stdout)
+    dashboard = default_path()
+    if dashboard.exists() and dashboard.stat().st_mtime >= started_at.timestamp():
+        print(f"Dashboard: {dashboard}")
+    else:
+        print(f"The dashboard was not written; see the logs in {run_dir(run_id)}")
+    raise typer.Exit(outcome.status)
+
+
+def _show_plan(config: LoadedConfig, request: NightlyRequest) -> None:
+    for name, pool in config.select_pools(request.pool).items():
+        cases = cases_of(config, name, request)
+        text = request.build or pool.build
+        build = allowed_source(config, text) if text else "installed"
+        lease = Lease(name_lease("dry-run", name), "OWNER", now() + timedelta(seconds=pool.lease_s))
+        print(f"Pool {name} ({pool.provider}), build {build}, for up to {pool.lease_s:g} s:")
+        for line in open_provider(pool).plan(lease):
+            print(f"  {line}")
+        stdout.print(plan_table(cases))

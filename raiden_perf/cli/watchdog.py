@@ -1,0 +1,21 @@
+"""`raiden-perf watchdog`."""
+
+import typer
+
+from raiden_perf.cli.common import ConfigOption, stderr
+from raiden_perf.cli.running import showing_progress
+from raiden_perf.errors import ExitStatus
+from raiden_perf.model.config import load_config
+from raiden_perf.pipeline.watchdog import patrol
+
+
+def watchdog(config: ConfigOption = None) -> None:
+    """Release expired leases, rescue their results, close abandoned runs, report stale pools.
+
+    It needs no Airflow, and prints nothing when all is well, so it suits cron.
+    """
+    with showing_progress():
+        troubles = patrol(load_config(config))
+    for trouble in troubles:
+        stderr.print(trouble)
+    raise typer.Exit(ExitStatus.FAILED if troubles else ExitStatus.OK)

@@ -1,0 +1,210 @@
+"""Getting a list of cases measured, by as many launches of a pair as the pool allows.
+
+Airflow retries one task, never a pair. So an attempt's state is kept in the store, and whichever
+task is running moves it on: created, sender_started, running, ending, ended.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import get_args
+
+from raiden_perf.errors import RunError, UsageError
+from raiden_perf.model.builds import Build
+from raiden_perf.model.cases import Case
+from raiden_perf.model.jobs import ROLES, Job, Role
+from raiden_perf.model.pools import WorkerSettings
+from raiden_perf.pipeline import hosts, watching
+from raiden_perf.pipeline.collecting import batch_of, collect, job_dir, last_log_line
+from raiden_perf.pipeline.context import PoolRun, as_lease, now, seconds_since
+from raiden_perf.pipeline.progress import Waiting
+from raiden_perf.pipeline.tokens import SECRET_VARIABLE, attempt_token, secret_fingerprint
+from raiden_perf.store.measurements import stored_slots
+from raiden_perf.store.operations import Attempt, AttemptState, Purpose
+from raiden_perf.workers.base import HostLostError, Lease, WorkerStatus
+
+_STATES: tuple[AttemptState, ...] = get_args(AttemptState)
+#: Finished cases are fetched this often, since nothing can be fetched from a pre-empted host.
+_COLLECT_EVERY_S = 30
+
+
+@dataclass(frozen=True)
+class Errand:
+    """Cases to measure once, on one build."""
+
+    purpose: Purpose
+    build: Build
+    cases: tuple[Case, ...]
+    round: int = 0
+
+
+def pursue(work: PoolRun, errand: Errand, until: AttemptState = "ended") -> Waiting | None:
+    """Move the errand on as far as it goes without waiting; None once it has reached a state."""
+    while True:
+        attempts = work.attempts(purpose=errand.purpose, round=errand.round)
+        last = attempts[-1] if attempts else None
+        if last and not last.cause and _STATES.index(last.state) >= _STATES.index(until):
+            return None
+        if last and last.state != "ended":
+            waiting = _advance(work, last)
+        elif (cases := _cases_left(work, errand)) or not (last and errand.cases):
+            waiting = _create(work, errand, cases, last)
+        else:
+            return None
+        if waiting:
+            return waiting
+
+
+def wind_up(work: PoolRun) -> None:
+    """End every attempt that is still open, and keep what it has measured."""
+    for attempt in work.attempts():
+        if attempt.state not in ("ending", "ended"):
+            cause = work.assignment.failure or "it was stopped before it had finished"
+            attempt = work.change(attempt, state="ending", cause=cause)
+        if attempt.state == "ending":
+            _end(work, attempt)
+
+
+def _cases_left(work: PoolRun, errand: Errand) -> tuple[Case, ...]:
+    with work.store.read() as connection:
+        batch = batch_of(work, errand.purpose, errand.build.id, errand.round)
+        stored = stored_slots(connection, batch)
+    return tuple(case for case in errand.cases if not stored.keys() >= set(case.slots()))
+
+
+def _create(
+    work: PoolRun, errand: Errand, cases: tuple[Case, ...], last: Attempt | None
+) -> Waiting | None:
+    if last and (last.number >= work.settings.attempts or _failed_a_check(last)):
+        raise RunError(last.cause)
+    if waiting := hosts.hold(work):
+        return waiting
+    record = work.lease()
+    try:
+        if not work.provider.prepare(as_lease(record), errand.build):
+            return Waiting(f"installing {errand.build.id}")
+    except HostLostError as error:
+        hosts.mark_lost(work, str(error))
+        return Waiting(str(error))
+    number = last.number + 1 if last else 1
+    if last:
+        work.tell(f"starting the pair again, attempt {number} of {work.settings.attempts}")
+    attempt_id = f"{record.id}-{errand.purpose}{errand.round}-{number}"
+    with work.store.write() as connection:
+        Attempt(
+            id=attempt_id,
+            run_id=work.run_id,
+            pool=work.pool,
+            purpose=errand.purpose,
+            round=errand.round,
+            number=number,
+            generation=record.generation,
+            build=errand.build,
+            cases=cases,
+            secret_fingerprint=secret_fingerprint(attempt_id),
+            created_at=now(),
+        ).add(connection)
+    return None
+
+
+def _failed_a_check(attempt: Attempt) -> bool:
+    """An absent device or framework would be absent again."""
+    return any(found.level == "error" for side in attempt.findings.values() for found in side)
+
+
+def _advance(work: PoolRun, attempt: Attempt) -> Waiting | None:
+    if attempt.state == "ending":
+        _end(work, attempt)
+        return None
+    lease = as_lease(hosts.usable_lease(work), attempt.generation)
+    try:
+        return _MOVES[attempt.state](work, lease, attempt)
+    except HostLostError as error:
+        hosts.mark_lost(work, str(error))
+        work.change(attempt, state="ending", cause=str(error))
+        return None
+
+
+def _start_sender(work: PoolRun, lease: Lease, attempt: Attempt) -> None:
+    _start(work, lease, attempt, "sender", None)
+    work.change(attempt, state="sender_started")
+
+
+def _start_receiver(work: PoolRun, lease: Lease, attempt: Attempt) -> Waiting | None:
+    sender = work.provider.status(lease, attempt.id, "sender")
+    attempt = _observe(work, attempt, {"sender": sender})
+    if attempt.state != "sender_started":
+        return None
+    if not sender.address:
+        return _waiting(attempt, f"waiting for the sender to start: {sender.detail}")
+    _start(work, lease, attempt, "receiver", sender.address)
+    work.change(attempt, state="running")
+    return None
+
+
+def _watch(work: PoolRun, lease: Lease, attempt: Attempt) -> Waiting | None:
+    statuses = {role: work.provider.status(lease, attempt.id, role) for role in ROLES}
+    attempt = _observe(work, attempt, statuses)
+    if attempt.state != "running":
+        return None
+    if all(map(watching.is_done, statuses.values())):
+        work.change(attempt, state="ending")
+        return None
+    if seconds_since(attempt.collected_at or attempt.created_at) > _COLLECT_EVERY_S:
+        collect(work, attempt, stop=False)
+    return _waiting(attempt, watching.describe(attempt, statuses))
+
+
+_MOVES: dict[AttemptState, Callable[[PoolRun, Lease, Attempt], Waiting | None]] = {
+    "created": _start_sender,
+    "sender_started": _start_receiver,
+    "running": _watch,
+}
+
+
+def _start(
+    work: PoolRun, lease: Lease, attempt: Attempt, role: Role, sender_address: str | None
+) -> None:
+    if attempt.secret_fingerprint != secret_fingerprint(attempt.id):
+        raise UsageError(
+            "this machine's secret is not that of the machine that began the attempt; "
+            f"give every machine of the deployment the same ${SECRET_VARIABLE}"
+        )
+    job = Job(
+        attempt_id=attempt.id,
+        role=role,
+        preflight=attempt.purpose == "preflight",
+        cases=attempt.cases,
+        frameworks=work.settings.frameworks,
+        settings=WorkerSettings(**work.settings.model_dump(include={*WorkerSettings.model_fields})),
+        sender_address=sender_address,
+    )
+    work.provider.start(lease, job, attempt.build, attempt_token(attempt.id))
+
+
+def _observe(work: PoolRun, attempt: Attempt, statuses: dict[Role, WorkerStatus]) -> Attempt:
+    """Record the workers' signs of life and findings, and the failure if they show one."""
+    findings = {role: s.progress.findings for role, s in statuses.items() if s.progress}
+    pulses = watching.take_pulses(attempt, statuses)
+    attempt = work.change(attempt, pulses=pulses, findings=findings)
+    if cause := watching.failure_cause(attempt, statuses, work.settings):
+        return work.change(attempt, state="ending", cause=cause)
+    return attempt
+
+
+def _end(work: PoolRun, attempt: Attempt) -> None:
+    attempt = collect(work, attempt, stop=True)
+    cause = attempt.cause
+    for role in ROLES:
+        # A worker that died could not say why, but its log may.
+        if f"the {role} died" in cause and (line := last_log_line(attempt, role)):
+            cause += f"; the {role}'s log ends: {line}"
+    work.change(attempt, state="ended", cause=cause, ended_at=now())
+    for warning in watching.warnings(attempt):
+        work.tell(f"warning: {warning}")
+    if cause:
+        logs = job_dir(attempt, "sender").parent
+        work.tell(f"attempt {attempt.number} failed: {cause} (logs in {logs})")
+
+
+def _waiting(attempt: Attempt, detail: str) -> Waiting:
+    return Waiting(detail, seconds_since(attempt.created_at))

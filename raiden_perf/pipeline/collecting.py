@@ -1,0 +1,66 @@
+"""Bringing the workers' files home, and their results into the store."""
+
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from raiden_perf.model.jobs import LOG_FILE, RESULTS_DIR, ROLES, Role
+from raiden_perf.model.results import ResultDocument
+from raiden_perf.pipeline.context import PoolRun, as_lease, now, run_dir
+from raiden_perf.store.measurements import Batch, ingest
+from raiden_perf.store.operations import Attempt, Purpose
+from raiden_perf.store.tables.telemetry import MeasurementKind
+from raiden_perf.workers.base import HostLostError, UnreachableError
+
+_KINDS: dict[Purpose, MeasurementKind] = {"confirm": "confirm", "compare": "build_check"}
+_MAX_LOG_LINE_CHARACTERS = 300
+
+
+def batch_of(work: PoolRun, purpose: Purpose, build_id: str, round: int) -> Batch:
+    return Batch(work.run_id, work.pool, _KINDS.get(purpose, "nightly"), build_id, round)
+
+
+def job_dir(attempt: Attempt, role: Role) -> Path:
+    name = f"{attempt.purpose}-{attempt.round}-try{attempt.number}"
+    return run_dir(attempt.run_id) / attempt.pool / name / role
+
+
+def collect(work: PoolRun, attempt: Attempt, *, stop: bool) -> Attempt:
+    """Fetch and store all that can be had. One silent host does not keep us from the other."""
+    record = work.lease()
+    outages = []
+    for role in ROLES if record.state != "released" else ():
+        where = (as_lease(record, attempt.generation), attempt.id, role)
+        try:
+            if stop:
+                work.provider.stop(*where)
+            work.provider.fetch(*where, job_dir(attempt, role))
+        except HostLostError:
+            continue
+        except UnreachableError as error:
+            outages.append(error)
+    _ingest_files(work, attempt)
+    if outages:
+        raise outages[0]
+    return work.change(attempt, collected_at=now())
+
+
+def last_log_line(attempt: Attempt, role: Role) -> str:
+    path = job_dir(attempt, role) / LOG_FILE
+    lines = path.read_text(errors="replace").strip().splitlines() if path.exists() else []
+    return lines[-1].strip()[:_MAX_LOG_LINE_CHARACTERS] if lines else ""
+
+
+def _ingest_files(work: PoolRun, attempt: Attempt) -> None:
+    documents = []
+    for role in ROLES:
+        for path in sorted((job_dir(attempt, role) / RESULTS_DIR).glob("[0-9]*.json")):
+            try:
+                documents.append(ResultDocument.model_validate_json(path.read_bytes()))
+            except ValidationError as error:
+                # Its slots stay empty, which fails the run; the other cases are kept.
+                work.tell(f"cannot read {path}: {error.errors()[0]['msg']}")
+    batch = batch_of(work, attempt.purpose, attempt.build.id, attempt.round)
+    with work.store.write() as connection:
+        for document in documents:
+            ingest(connection, batch, document)

@@ -1,0 +1,55 @@
+"""Code or machine: rerunning tonight's suspects while the hosts are still ours."""
+
+from collections.abc import Sequence
+
+from raiden_perf.errors import RunError
+from raiden_perf.model.builds import Build
+from raiden_perf.model.cases import Case
+from raiden_perf.model.limits import Limits
+from raiden_perf.pipeline import judge
+from raiden_perf.pipeline.builds import runnable_build
+from raiden_perf.pipeline.context import PoolRun
+from raiden_perf.pipeline.progress import Waiting
+from raiden_perf.pipeline.rounds import Contest, Measured, measured, play
+from raiden_perf.store import StoreError
+from raiden_perf.workers.base import UnreachableError
+
+
+def confirm_suspects(work: PoolRun, limits: Limits) -> Waiting | None:
+    suspects = judge.suspects(work.store, work.run_id, work.pool)
+    if not suspects or not work.assignment.budget_s:
+        return None
+    contest = Contest("confirm", work.build, _last_good_build(work, suspects))
+
+    def weigh(found: Measured) -> list[judge.Finding]:
+        """Only the suspects whose last good build is the one being run have a second arm."""
+        old_id = contest.old.id if contest.old else None
+        paired = [s for s in suspects if s.build_changed and s.last_good_build == old_id]
+        alone = [suspect for suspect in suspects if suspect not in paired]
+        return [
+            *judge.weigh(paired, found.new, found.old, limits),
+            *judge.weigh(alone, found.new, {}, limits),
+        ]
+
+    def open_cases(found: Measured) -> Sequence[Case]:
+        unsettled = {finding.suspect.slot for finding in weigh(found) if not finding.settled}
+        return [case for case in work.assignment.cases if unsettled.intersection(case.slots())]
+
+    try:
+        if waiting := play(work, contest, open_cases):
+            return waiting
+    except (StoreError, UnreachableError):
+        raise
+    except RunError as error:
+        # The night itself is complete; its suspects just stay unexplained.
+        work.tell(f"the reruns ended early: {error}")
+    judge.record_confirmations(work.store, limits, weigh(measured(work, contest)))
+    return None
+
+
+def _last_good_build(work: PoolRun, suspects: Sequence[judge.Suspect]) -> Build | None:
+    """That of the most urgent suspect whose last good build is another, and can still run."""
+    for build_id in dict.fromkeys(s.last_good_build for s in suspects if s.build_changed):
+        if build := runnable_build(work.store, build_id, work.settings):
+            return build
+    return None

@@ -1,0 +1,109 @@
+"""What every step of one pool's run works with."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from raiden_perf.errors import RunError
+from raiden_perf.model.builds import Build
+from raiden_perf.model.providers import Pool
+from raiden_perf.pipeline.progress import tell
+from raiden_perf.resources import home_dir
+from raiden_perf.store import Store
+from raiden_perf.store.operations import Assignment, Attempt, LeaseRecord, Record
+from raiden_perf.workers import open_provider
+from raiden_perf.workers.base import Lease, Provider
+
+R = TypeVar("R", bound=Record)
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def seconds_since(moment: datetime) -> float:
+    return (now() - moment).total_seconds()
+
+
+def run_dir(run_id: str) -> Path:
+    """Where a run's result documents and logs are kept."""
+    return home_dir() / "runs" / run_id
+
+
+@dataclass
+class PoolRun:
+    store: Store
+    assignment: Assignment
+
+    @classmethod
+    def load(cls, store: Store, run_id: str, pool: str) -> "PoolRun":
+        with store.read() as connection:
+            found = Assignment.read(connection, run_id=run_id, pool=pool)
+        if not found:
+            raise RunError(
+                f"the database {store.name} has no run {run_id} on the pool {pool}; "
+                "every machine of a deployment needs the same $RAIDEN_PERF_DB_URL"
+            )
+        return cls(store, found[0])
+
+    @property
+    def run_id(self) -> str:
+        return self.assignment.run_id
+
+    @property
+    def pool(self) -> str:
+        return self.assignment.pool
+
+    @property
+    def settings(self) -> Pool:
+        return self.assignment.settings
+
+    @property
+    def build(self) -> Build:
+        if not self.assignment.build:
+            raise RunError(self.assignment.failure)
+        return self.assignment.build
+
+    @cached_property
+    def provider(self) -> Provider:
+        return open_provider(self.settings)
+
+    def find_lease(self) -> LeaseRecord | None:
+        with self.store.read() as connection:
+            found = LeaseRecord.read(connection, run_id=self.run_id, pool=self.pool)
+        return found[0] if found else None
+
+    def lease(self) -> LeaseRecord:
+        if record := self.find_lease():
+            return record
+        raise RunError("no lease was recorded")
+
+    def attempts(self, **equal: object) -> list[Attempt]:
+        with self.store.read() as connection:
+            return Attempt.read(connection, run_id=self.run_id, pool=self.pool, **equal)
+
+    def change(self, record: R, **changes: Any) -> R:
+        with self.store.write() as connection:
+            return record.update(connection, **changes)
+
+    def note(self, **changes: Any) -> None:
+        self.assignment = self.change(self.assignment, **changes)
+
+    def fail(self, cause: str) -> None:
+        """Record why the work ended early, unless an earlier cause is known."""
+        with self.store.write() as connection:
+            [current] = Assignment.read(connection, run_id=self.run_id, pool=self.pool)
+            self.assignment = current.update(connection, failure=current.failure or cause)
+        if not current.failure:
+            self.tell(f"failed: {cause}")
+
+    def tell(self, message: str) -> None:
+        tell(self.pool, message)
+
+
+def as_lease(record: LeaseRecord, generation: int | None = None) -> Lease:
+    """What a provider needs to know of a lease."""
+    generation = record.generation if generation is None else generation
+    return Lease(record.id, record.owner, record.expires_at, generation)

@@ -1,0 +1,112 @@
+"""A lease from its record to its release."""
+
+import hashlib
+from datetime import timedelta
+from typing import Any
+
+from raiden_perf.errors import RunError
+from raiden_perf.pipeline.context import PoolRun, as_lease, now, seconds_since
+from raiden_perf.pipeline.progress import Waiting
+from raiden_perf.store.operations import Deployment, LeaseRecord, LeaseState
+from raiden_perf.workers.base import HostLostError, NoCapacityError
+
+#: Deleting a TPU takes minutes. After this long the watchdog takes over.
+RELEASE_TIMEOUT_S = 1200
+
+
+def name_lease(run_id: str, pool: str) -> str:
+    return f"rp{hashlib.sha256(f'{run_id}/{pool}'.encode()).hexdigest()[:14]}"
+
+
+def record_lease(work: PoolRun) -> None:
+    """Comes before anything is created, so that nothing can exist that the watchdog does not know."""
+    with work.store.write() as connection:
+        LeaseRecord(
+            id=name_lease(work.run_id, work.pool),
+            run_id=work.run_id,
+            pool=work.pool,
+            provider=work.settings.provider,
+            owner=Deployment.ensure(connection).id,
+            state_since=now(),
+            created_at=now(),
+            expires_at=now() + timedelta(seconds=work.settings.lease_s),
+        ).add(connection)
+
+
+def usable_lease(work: PoolRun) -> LeaseRecord:
+    record = work.lease()
+    if record.state in ("releasing", "released"):
+        raise RunError("the hosts were released before the work was done")
+    if record.expires_at <= now():
+        raise RunError(
+            f"the lease expired after {work.settings.lease_s:g} s; "
+            "raise the pool's lease_s if the suite needs longer"
+        )
+    return record
+
+
+def hold(work: PoolRun) -> Waiting | None:
+    """Take a step towards holding both hosts, anew if they were lost."""
+    record = usable_lease(work)
+    if record.state == "lost":
+        if record.generation + 1 >= work.settings.attempts:
+            raise RunError(record.detail)
+        if waiting := _give_back(work, record):
+            return waiting
+        changes = {"generation": record.generation + 1, "held_at": None}
+        record = _enter(work, record, "recorded", chip_hours=_chip_hours(record), **changes)
+    return _acquire(work, record) if record.state == "recorded" else None
+
+
+def mark_lost(work: PoolRun, cause: str) -> None:
+    record = work.lease()
+    if record.state in ("recorded", "held"):
+        _enter(work, record, "lost", detail=cause)
+
+
+def release(work: PoolRun) -> Waiting | None:
+    record = work.find_lease()
+    if record is None or record.state == "released":
+        return None
+    if record.state != "releasing":
+        record = _enter(work, record, "releasing")
+    if waiting := _give_back(work, record):
+        return waiting
+    _enter(work, record, "released", released_at=now(), chip_hours=_chip_hours(record))
+    work.tell("released the hosts")
+    return None
+
+
+def _acquire(work: PoolRun, record: LeaseRecord) -> Waiting | None:
+    try:
+        acquisition = work.provider.acquire(as_lease(record))
+    except HostLostError as error:
+        mark_lost(work, str(error))
+        return Waiting(str(error))
+    if acquisition.ready:
+        _enter(
+            work, record, "held", held_at=now(), chips=acquisition.chips, detail=acquisition.detail
+        )
+        work.tell(f"leased {acquisition.detail}")
+        return None
+    limit_s = work.settings.capacity_timeout_s
+    if seconds_since(record.state_since) > limit_s:
+        raise NoCapacityError(f"no capacity within {limit_s:g} s: {acquisition.detail}")
+    return Waiting(f"waiting for hosts: {acquisition.detail}")
+
+
+def _give_back(work: PoolRun, record: LeaseRecord) -> Waiting | None:
+    if work.provider.release(as_lease(record)):
+        return None
+    if seconds_since(record.state_since) > RELEASE_TIMEOUT_S:
+        raise RunError(f"the hosts of the lease {record.id} are still being deleted")
+    return Waiting("releasing the hosts")
+
+
+def _enter(work: PoolRun, record: LeaseRecord, state: LeaseState, **changes: Any) -> LeaseRecord:
+    return work.change(record, state=state, state_since=now(), **changes)
+
+
+def _chip_hours(record: LeaseRecord) -> float:
+    held_s = seconds_since(record.held_at) if record.held_at else 0
+    return record.chip_hours + record.chips * held_s / 3600

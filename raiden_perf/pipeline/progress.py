@@ -1,0 +1,31 @@
+"""Saying what a run is doing."""
+
+import logging
+from dataclasses import dataclass
+
+log = logging.getLogger("raiden_perf.progress")
+log.setLevel(logging.INFO)
+
+_last_told: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """A step's answer while it is not finished: take it again soon."""
+
+    detail: str
+    #: How long this piece of work has been under way, where a step has many.
+    elapsed_s: float | None = None
+
+
+def tell(pool: str, message: str) -> None:
+    """Log a line of progress, unless it repeats the pool's last."""
+    if message and _last_told.get(pool) != message:
+        _last_told[pool] = message
+        log.info("%s", f"{pool}: {message}" if pool else message)
+
+
+def poll_interval_s(waiting: Waiting, waited_s: float) -> float:
+    """Ever longer, since asking a host takes processor time from what it is measuring."""
+    elapsed_s = waited_s if waiting.elapsed_s is None else waiting.elapsed_s
+    return min(max(elapsed_s / 8, 0.25), 10)

@@ -1,0 +1,157 @@
+"""The steps of one pool's run. Any process may take one, and may take it again."""
+
+import contextlib
+import time
+from collections.abc import Callable
+
+from raiden_perf.errors import RaidenPerfError, RunError
+from raiden_perf.model.config import load_config
+from raiden_perf.pipeline import hosts
+from raiden_perf.pipeline.attempts import Errand, pursue, wind_up
+from raiden_perf.pipeline.collecting import batch_of
+from raiden_perf.pipeline.comparing import compare_builds
+from raiden_perf.pipeline.confirming import confirm_suspects
+from raiden_perf.pipeline.context import PoolRun, now, seconds_since
+from raiden_perf.pipeline.judge import judge_run
+from raiden_perf.pipeline.progress import Waiting, poll_interval_s
+from raiden_perf.store import StoreUnreachableError, open_store
+from raiden_perf.store.measurements import close_gaps
+from raiden_perf.workers.base import UnreachableError
+
+Step = Callable[[PoolRun], Waiting | None]
+
+
+def preflight(work: PoolRun) -> Waiting | None:
+    return pursue(work, Errand("preflight", work.build, ()))
+
+
+def start_sender(work: PoolRun) -> Waiting | None:
+    return pursue(work, _measuring(work), until="sender_started")
+
+
+def start_receiver(work: PoolRun) -> Waiting | None:
+    return pursue(work, _measuring(work), until="running")
+
+
+def await_pair(work: PoolRun) -> Waiting | None:
+    return pursue(work, _measuring(work))
+
+
+def ingest(work: PoolRun) -> None:
+    """Store all that was measured, however the pair ended, and mark what was not."""
+    try:
+        wind_up(work)
+    except UnreachableError:
+        if not work.assignment.failure:
+            raise
+    mark_gaps(work)
+
+
+def mark_gaps(work: PoolRun) -> None:
+    # A build check's gaps are in rounds; a slot with no round at all counts as missing anyway.
+    if work.assignment.against:
+        return
+    build_id = work.assignment.build.id if work.assignment.build else ""
+    reason = work.assignment.failure or "no result arrived"
+    with work.store.write() as connection:
+        close_gaps(connection, batch_of(work, "measure", build_id, 0), "missing", reason)
+
+
+def judge(work: PoolRun) -> None:
+    judge_run(work.store, load_config().limits, work.run_id, work.pool)
+
+
+def confirm(work: PoolRun) -> Waiting | None:
+    return _complete(work, confirm_suspects(work, load_config().limits))
+
+
+def compare(work: PoolRun) -> Waiting | None:
+    return _complete(work, compare_builds(work, load_config().limits))
+
+
+def release(work: PoolRun) -> Waiting | None:
+    # Releasing deletes the workers' files, so this is the last chance for them. But no trouble
+    # with the files may keep the hosts.
+    try:
+        wind_up(work)
+    except StoreUnreachableError:
+        raise
+    except (RaidenPerfError, OSError) as error:
+        work.tell(f"could not collect the workers' files: {error}")
+    return hosts.release(work)
+
+
+STEPS: dict[str, Step] = {
+    "lease": hosts.record_lease,
+    "provision": hosts.hold,
+    "preflight": preflight,
+    "start_sender": start_sender,
+    "start_receiver": start_receiver,
+    "await_pair": await_pair,
+    "ingest": ingest,
+    "judge": judge,
+    "confirm": confirm,
+    "compare": compare,
+    "release": release,
+}
+#: The steps that have work to do after a failure too.
+_SALVAGE_STEPS = ("ingest", "judge", "release")
+
+
+def take_step(name: str, run_id: str, pool: str) -> Waiting | None:
+    """Take a step as far as it goes without waiting. Raises if it has failed for good."""
+    with open_store() as store:
+        return take(name, PoolRun.load(store, run_id, pool))
+
+
+def take(name: str, work: PoolRun) -> Waiting | None:
+    if work.assignment.failure and name not in _SALVAGE_STEPS:
+        raise RunError(work.assignment.failure)
+    if work.assignment.completed and name not in _SALVAGE_STEPS:
+        return None
+    try:
+        return _outlast_outage(STEPS[name], work)
+    except StoreUnreachableError:
+        raise
+    except RaidenPerfError as error:
+        with contextlib.suppress(StoreUnreachableError):
+            work.fail(str(error))
+        raise
+
+
+def finish(name: str, work: PoolRun, patience_s: float = float("inf")) -> Waiting | None:
+    """Repeat a step in this process until it is done, or for a time."""
+    started_s = time.monotonic()
+    while waiting := take(name, work):
+        work.tell(waiting.detail)
+        waited_s = time.monotonic() - started_s
+        if waited_s > patience_s:
+            break
+        time.sleep(poll_interval_s(waiting, waited_s))
+    return waiting
+
+
+def _outlast_outage(step: Step, work: PoolRun) -> Waiting | None:
+    """A host that does not answer gets as long as a silent peer does. Its worker goes on."""
+    since = work.assignment.unreachable_since
+    try:
+        waiting = step(work)
+    except UnreachableError as error:
+        if since is None:
+            work.note(unreachable_since=now())
+        elif (silent_s := seconds_since(since)) > work.settings.peer_timeout_s:
+            raise RunError(f"{error} (for {silent_s:.0f} s)") from error
+        return Waiting(f"{error}; trying again")
+    if since and not work.assignment.failure:
+        work.note(unreachable_since=None)
+    return waiting
+
+
+def _measuring(work: PoolRun) -> Errand:
+    return Errand("measure", work.build, work.assignment.cases)
+
+
+def _complete(work: PoolRun, waiting: Waiting | None) -> Waiting | None:
+    if waiting is None:
+        work.note(completed=True)
+    return waiting

@@ -1,0 +1,191 @@
+"""`raiden-perf nightly`: the real DAG, real workers, and a real database."""
+
+import contextlib
+import os
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from raiden_perf.store import open_store
+from raiden_perf.store.results import read_results
+from tests.support.cli import COMMAND, cli, cli_process
+from tests.support.nights import (
+    ENDLESS_CASE,
+    ENDLESS_NAME,
+    QUICK_CASE,
+    QUICK_NAME,
+    Night,
+    configure,
+    hasten,
+    query,
+    statuses,
+)
+from tests.support.pools import site
+from tests.support.telemetry import store_night
+from tests.support.waiting import wait_for
+
+full = pytest.mark.full
+
+FLIP_A_BYTE = """
+from raiden_perf import _native
+
+verify = _native.verify_pattern
+
+def flip_and_verify(cache, *args, **kwargs):
+    cache.layer(0)[2, 77] ^= 0xFF
+    return verify(cache, *args, **kwargs)
+
+_native.verify_pattern = flip_and_verify
+"""
+
+
+@pytest.fixture
+def hosts(tmp_path, home, sqlite_store):
+    with site("local", tmp_path) as here:
+        yield here
+        assert here.leftovers() == []
+    assert query("SELECT id FROM leases WHERE state != 'released'") == []
+    assert list(home.glob("drivers/*")) == []
+
+
+@contextlib.contextmanager
+def nightly_until(text):
+    """The command, once it has printed a line of progress."""
+    with subprocess.Popen(
+        [*COMMAND, "nightly"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            await_line(process, text)
+            yield process
+        finally:
+            process.terminate()
+
+
+def await_line(process, text):
+    seen = []
+    for line in process.stderr:
+        seen.append(line)
+        if text in line:
+            return
+    pytest.fail(f"no '{text}' in:\n{''.join(seen)}")
+
+
+def kill_the_sender(hosts):
+    [(attempt_id,)] = query("SELECT id FROM attempts WHERE purpose = 'measure'")
+    hosts.worker(attempt_id, "sender").kill()
+
+
+def test_a_much_faster_history_is_a_regression(hosts, sqlite_store, tmp_path, monkeypatch):
+    configure(tmp_path, monkeypatch, confirm_budget_s=0)
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setenv("RAIDEN_PERF_DB_URL", f"sqlite:///{tmp_path}/sample.db")
+        sample = Night()
+        sample.finish()
+        with open_store() as store, store.read() as connection:
+            [stored] = read_results(connection, sample.run_id)
+    for night in range(10):
+        faster = stored.result.model_copy(update={"value": 1e13 + night * 1e10})
+        store_night(sqlite_store, night, [faster], pool="test")
+
+    done = cli_process("nightly")
+    assert done.returncode == 1, done.stderr
+    assert "regressed" in done.stdout
+    assert query("SELECT state FROM v_alerts") == [("open",)]
+
+
+def test_one_flipped_byte_is_corrupt(hosts, tmp_path, monkeypatch):
+    (tmp_path / "flip").mkdir()
+    (tmp_path / "flip" / "sitecustomize.py").write_text(FLIP_A_BYTE)
+    configure(tmp_path, monkeypatch, env={"PYTHONPATH": tmp_path / "flip"})
+    done = cli_process("nightly")
+    assert done.returncode == 3, done.stderr
+    assert "corrupt" in done.stdout
+    [(status, value, reason)] = query("SELECT status, value, reason FROM measurements")
+    assert (status, value) == ("corrupt", None)
+    assert "layer 0, block 2, byte 77" in reason
+
+
+def test_a_killed_sender_fails_the_night_and_keeps_the_finished_cases(hosts, tmp_path, monkeypatch):
+    configure(tmp_path, monkeypatch, [QUICK_CASE, ENDLESS_CASE], attempts=1)
+    with nightly_until(ENDLESS_NAME) as process:
+        kill_the_sender(hosts)
+        output, _ = process.communicate()
+    assert process.returncode == 3
+    assert "the sender died" in " ".join(output.split())
+    assert statuses() == [(QUICK_NAME, "ok"), (ENDLESS_NAME, "missing")]
+
+
+@full
+def test_a_killed_sender_is_retried(hosts, tmp_path, monkeypatch):
+    configure(tmp_path, monkeypatch, [QUICK_CASE, ENDLESS_CASE])
+    with nightly_until(ENDLESS_NAME) as process:
+        hasten()
+        kill_the_sender(hosts)
+        output, progress = process.communicate()
+    assert process.returncode == 0, progress
+    assert "attempt 2 of 2" in progress
+    assert "no baseline yet" in output.lower()
+    assert statuses() == [(QUICK_NAME, "ok"), (ENDLESS_NAME, "ok")]
+
+
+@full
+def test_ctrl_c_releases_the_hosts(hosts, tmp_path, monkeypatch):
+    configure(tmp_path, monkeypatch, [QUICK_CASE, ENDLESS_CASE])
+    with nightly_until(ENDLESS_NAME) as process:
+        family = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(signal.SIGINT)
+        process.communicate()
+    assert process.returncode == 3
+    assert not [member for member in family if is_alive(member)]
+    assert statuses() == [(QUICK_NAME, "ok"), (ENDLESS_NAME, "missing")]
+
+
+@full
+def test_the_watchdog_mends_a_pipeline_killed_with_sigkill(hosts, tmp_path, monkeypatch, home):
+    configure(tmp_path, monkeypatch, [QUICK_CASE, ENDLESS_CASE])
+    with nightly_until(ENDLESS_NAME) as process:
+        [airflow] = psutil.Process(process.pid).children()
+        process.kill()
+        os.killpg(airflow.pid, signal.SIGKILL)
+        wait_for(lambda: not is_alive(airflow), "Airflow's end")
+    assert hosts.leftovers()
+    assert cli("watchdog").returncode == 0
+    [run] = query("SELECT exit_status, cause FROM runs")
+    assert (run.exit_status, "was killed" in run.cause) == (3, True)
+    assert statuses() == [(QUICK_NAME, "ok"), (ENDLESS_NAME, "missing")]
+    assert len(list(home.glob("runs/*/test/measure-*/*/worker.log"))) == 2
+
+
+@full
+def test_the_night_outlasts_a_database_outage(
+    hosts, postgres_url, postgres_server, tmp_path, monkeypatch
+):
+    configure(tmp_path, monkeypatch, [QUICK_CASE, ENDLESS_CASE])
+    allow = f"ALTER DATABASE {postgres_url.rpartition('/')[2]} ALLOW_CONNECTIONS"
+    with nightly_until(ENDLESS_NAME) as process:
+        hasten()
+        [(attempt_id,)] = query("SELECT id FROM attempts WHERE purpose = 'measure'")
+        postgres_server.execute(f"{allow} false")
+        hosts.worker(attempt_id, "sender").kill()
+        await_line(process, "cannot use the database")
+        postgres_server.execute(f"{allow} true")
+        _, progress = process.communicate()
+    assert process.returncode == 0, progress
+    assert statuses() == [(QUICK_NAME, "ok"), (ENDLESS_NAME, "ok")]
+
+
+@full
+def test_two_pools_on_the_same_hosts_take_turns(hosts, tmp_path, monkeypatch):
+    configure(tmp_path, monkeypatch, pools={"a": {}, "b": {}, "broken": {"build": "no/wheels"}})
+    done = cli_process("nightly")
+    assert done.returncode == 3
+    rows = query("SELECT pool, status FROM v_measurements ORDER BY pool")
+    assert rows == [("a", "ok"), ("b", "ok"), ("broken", "missing")]
+
+
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False

@@ -1,0 +1,110 @@
+import json
+import sqlite3
+
+import pytest
+
+from raiden_perf.errors import ExitStatus, RaidenPerfError
+from raiden_perf.model.requests import NightlyRequest
+from raiden_perf.pipeline import closing, planning
+from raiden_perf.pipeline.context import run_dir
+from raiden_perf.pipeline.tokens import attempt_token
+from tests.support.cli import cli
+from tests.support.nights import (
+    ENDLESS_CASE,
+    OTHER_QUICK_CASE,
+    QUICK_CASE,
+    QUICK_NAME,
+    Night,
+    configure,
+    query,
+    statuses,
+)
+from tests.support.pools import KINDS, site
+
+pytestmark = pytest.mark.usefixtures("sqlite_store")
+
+
+def dump(home):
+    with sqlite3.connect(home / "telemetry.db") as connection:
+        return list(connection.iterdump())
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_night_passes_through_each_provider(kind, tmp_path, monkeypatch, home):
+    with site(kind, tmp_path) as hosts:
+        configure(tmp_path, monkeypatch, [QUICK_CASE, OTHER_QUICK_CASE], **hosts.settings)
+        night = Night()
+        assert night.finish() == closing.Outcome(ExitStatus.OK)
+        assert hosts.leftovers() == []
+    rows = query("SELECT benchmark, verified, series FROM v_measurements ORDER BY benchmark")
+    assert [row[:2] for row in rows] == [("d2d_read", 1), ("h2h", 1)]
+    assert all(("/loopback/" in row.series) == (kind == "local") for row in rows)
+    assert night.logs() == ["receiver", "sender"]
+
+    before = dump(home)
+    assert night.finish() == closing.Outcome(ExitStatus.OK)
+    assert dump(home) == before
+
+    kept = [path for path in run_dir(night.run_id).rglob("*") if path.is_file()]
+    everything = "".join([*before, *(path.read_text() for path in kept)])
+    assert attempt_token(night.attempts()[0].id) not in everything
+    assert (home / "secret").read_text() not in everything
+
+
+def test_a_night_that_was_not_judged_cannot_pass(tmp_path, monkeypatch):
+    configure(tmp_path, monkeypatch)
+    night = Night().take(*Night.WORK, "ingest", "release")
+    outcome = closing.gate(night.run_id)
+    assert statuses() == [(QUICK_NAME, "ok")]
+    assert (outcome.status, "did not finish" in outcome.cause) == (ExitStatus.FAILED, True)
+
+
+def test_an_absent_device_fails_the_preflight_once(tmp_path, monkeypatch):
+    configure(tmp_path, monkeypatch, frameworks=["torch"], devices={"torch": "tpu"})
+    night = Night()
+    outcome = night.finish()
+    assert (outcome.status, "tpu" in outcome.cause) == (ExitStatus.FAILED, True)
+    assert (len(night.attempts("preflight")), night.attempts()) == (1, [])
+    assert statuses() == [(QUICK_NAME, "missing")]
+
+
+def test_bad_params_are_a_failed_run(tmp_path, monkeypatch):
+    configure(tmp_path, monkeypatch)
+    with pytest.raises(RaidenPerfError, match="did you mean 'build'"):
+        planning.plan_run("run", NightlyRequest, {"biuld": "x"})
+    assert closing.gate("run").status == ExitStatus.FAILED
+
+
+def test_one_pools_missing_build_spares_the_others(tmp_path, monkeypatch):
+    configure(tmp_path, monkeypatch, pools={"a": {"build": "no/wheels"}, "b": {}})
+    assert planning.plan_run("run", NightlyRequest, {}) == ["a", "b"]
+    a, b = query("SELECT failure FROM assignments ORDER BY pool")
+    assert ("no wheel or folder" in a.failure, b.failure) == (True, "")
+
+
+def test_machines_with_different_secrets_are_told_so(tmp_path, monkeypatch):
+    configure(tmp_path, monkeypatch, [ENDLESS_CASE])
+    night = Night().take(*Night.WORK[:4])
+    monkeypatch.setenv("RAIDEN_PERF_SECRET", "another machine's secret")
+    assert "the same $RAIDEN_PERF_SECRET" in night.finish().cause
+
+
+def test_doctor_checks_both_sides_and_leaves_no_trace(tmp_path, monkeypatch):
+    with site("local", tmp_path) as hosts:
+        configure(tmp_path, monkeypatch)
+        done = cli("doctor", "--json")
+        assert hosts.leftovers() == []
+    assert done.returncode == 0
+    assert {finding["role"] for finding in json.loads(done.stdout)} == {"", "sender", "receiver"}
+    assert query("SELECT id FROM runs") == []
+
+
+def test_doctor_goes_on_without_the_database(tmp_path, monkeypatch):
+    configure(tmp_path, monkeypatch, frameworks=["torch"], devices={"torch": "tpu"})
+    (tmp_path / "damaged.db").write_text("not a database" * 100)
+    monkeypatch.setenv("RAIDEN_PERF_DB_URL", f"sqlite:///{tmp_path}/damaged.db")
+    done = cli("doctor")
+    errors = [line for line in done.stdout.splitlines() if line.startswith("error")]
+    assert done.returncode == 3
+    assert "damaged.db" in errors[0]
+    assert "tpu" in errors[1]
