@@ -7,7 +7,7 @@ PACKAGE_DIR = Path(__file__).parent
 
 
 def bundled(name: str) -> Path:
-    """A file or folder that is inside the package in a wheel, and may be beside it in a checkout."""
+    """A file or folder that a wheel has inside the package, and a checkout may have beside it."""
     inside = PACKAGE_DIR / name
     return inside if inside.exists() else PACKAGE_DIR.parent / name
 

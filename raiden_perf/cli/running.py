@@ -67,7 +67,7 @@ def from_here(request: R) -> R:
 
 
 def checked(store: Store, config: LoadedConfig, request: R) -> R:
-    """Refuse bad input before any work, and replace each source that was given by its build's id."""
+    """Refuse bad input before any work, and replace each source given by its build's id."""
     planner = Planner(store, config, request)
     changes = {}
     for name, pool in config.select_pools(request.pool).items():

@@ -41,10 +41,7 @@ def parse_source(text: str, folder: Path) -> Source:
     if text.startswith("git+"):
         return _git_source(text.removeprefix("git+"))
     if text.startswith("env:"):
-        python = text.removeprefix("env:")
-        if not python.startswith("/"):
-            raise UsageError(f"{text}: give the absolute path of a Python on the workers")
-        return Source("environment", os.path.normpath(python))
+        return _environment_source(text.removeprefix("env:"))
     if text.startswith("image:"):
         image = text.removeprefix("image:")
         if not _IMAGE.fullmatch(image) or ".." in image:
@@ -79,6 +76,12 @@ def pattern_for(source: Source) -> str:
     if source.kind == "path" and source.location.endswith(".whl"):
         return str(Path(source.location).parent)
     return str(Source(source.kind, source.location))
+
+
+def _environment_source(python: str) -> Source:
+    if not python.startswith("/"):
+        raise UsageError(f"env:{python}: give the absolute path of a Python on the workers")
+    return Source("environment", os.path.normpath(python))
 
 
 def _git_source(text: str) -> Source:

@@ -28,7 +28,7 @@ _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
 def resolve(source: Source) -> Build:
-    """Pin a source down. A wheel is copied, so that it can run again when its folder has moved on."""
+    """Pin a source down. A wheel is copied, so that it can run again when its source is gone."""
     if source.kind == "path":
         return _keep_wheel(_wheel_at(Path(source.location)))
     if source.kind == "url":

@@ -19,7 +19,7 @@ def name_lease(run_id: str, pool: str) -> str:
 
 
 def record_lease(work: PoolRun) -> None:
-    """Comes before anything is created, so that nothing can exist that the watchdog does not know."""
+    """Comes before anything is created, so that the watchdog knows of all that exists."""
     with work.store.write() as connection:
         LeaseRecord(
             id=name_lease(work.run_id, work.pool),

@@ -11,7 +11,7 @@ import pytest
 from raiden_perf.store import open_store
 from raiden_perf.store.results import read_results
 from tests.support.cli import COMMAND, cli, cli_process
-from tests.support.nights import (
+from tests.support.pipeline import (
     ENDLESS_CASE,
     ENDLESS_NAME,
     QUICK_CASE,
@@ -19,6 +19,7 @@ from tests.support.nights import (
     Night,
     configure,
     hasten,
+    is_alive,
     query,
     statuses,
 )
@@ -183,9 +184,3 @@ def test_two_pools_on_the_same_hosts_take_turns(hosts, tmp_path, monkeypatch):
     assert done.returncode == 3
     rows = query("SELECT pool, status FROM v_measurements ORDER BY pool")
     assert rows == [("a", "ok"), ("b", "ok"), ("broken", "missing")]
-
-
-def is_alive(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False

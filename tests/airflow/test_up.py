@@ -15,7 +15,7 @@ from raiden_perf.airflow.services import airflow_home, password_file
 from raiden_perf.resources import dags_folder
 from tests.support.cli import COMMAND, cli
 from tests.support.needs import missing
-from tests.support.nights import QUICK_NAME, configure, query, statuses
+from tests.support.pipeline import QUICK_NAME, configure, is_alive, query, statuses
 from tests.support.pools import site
 from tests.support.waiting import wait_for
 
@@ -49,12 +49,6 @@ def up():
             process.send_signal(signal.SIGINT)
     assert (process.returncode, listening) == (0, {"127.0.0.1"})
     wait_for(lambda: not any(map(is_alive, family)), "the end of Airflow", timeout_s=10)
-
-
-def is_alive(process):
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 def run_dag(client, dag_id, **conf):

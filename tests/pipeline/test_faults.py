@@ -11,7 +11,7 @@ from raiden_perf.errors import ExitStatus
 from raiden_perf.store import StoreUnreachableError
 from tests.support.cli import cli
 from tests.support.needs import missing
-from tests.support.nights import (
+from tests.support.pipeline import (
     ENDLESS_CASE,
     ENDLESS_NAME,
     QUICK_CASE,

@@ -9,7 +9,7 @@ from raiden_perf.pipeline import closing, planning
 from raiden_perf.pipeline.context import run_dir
 from raiden_perf.pipeline.tokens import attempt_token
 from tests.support.cli import cli
-from tests.support.nights import (
+from tests.support.pipeline import (
     ENDLESS_CASE,
     OTHER_QUICK_CASE,
     QUICK_CASE,

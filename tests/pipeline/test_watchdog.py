@@ -7,7 +7,7 @@ from raiden_perf.store.operations import Deployment, LeaseRecord
 from raiden_perf.workers import open_provider
 from raiden_perf.workers.base import Lease
 from tests.support.cli import cli
-from tests.support.nights import (
+from tests.support.pipeline import (
     ENDLESS_CASE,
     ENDLESS_NAME,
     QUICK_CASE,

@@ -1,0 +1,120 @@
+"""Nights on real workers, taken step by step as the DAG takes them, without Airflow."""
+
+import contextlib
+import json
+import uuid
+from pathlib import Path
+
+import psutil
+
+from raiden_perf.errors import RaidenPerfError
+from raiden_perf.model.cases import Sampling
+from raiden_perf.model.requests import NightlyRequest
+from raiden_perf.pipeline import closing, planning, steps
+from raiden_perf.pipeline.context import PoolRun, run_dir
+from raiden_perf.store import open_store
+from raiden_perf.store.operations import Assignment
+from tests.support.waiting import wait_for
+
+QUICK_SAMPLING = {"budget_s": 0.01, "min_samples": 3, "max_samples": 3, "warmups": 1}
+QUICK_CASE = {"benchmark": "h2h", "num_layers": 1, "num_blocks": 4, "block_size": 65536}
+OTHER_QUICK_CASE = {"benchmark": "d2d_read", "num_layers": 2, "num_blocks": 2, "framework": "numpy"}
+#: The case during which a fault strikes. It goes on until then, unless it is hastened.
+ENDLESS_CASE = QUICK_CASE | {
+    "num_blocks": 7,
+    "sampling": {"min_samples": 10**9, "max_samples": 10**9},
+}
+QUICK_NAME, ENDLESS_NAME = "64KiBx4-L1-P1", "64KiBx7-L1-P1"
+
+
+def toml(table):
+    """One line for each key, with inline tables."""
+    return "".join(f"{key} = {_toml_value(value)}\n" for key, value in table.items())
+
+
+def _toml_value(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f'"{k}" = {_toml_value(v)}' for k, v in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_toml_value, value))}]"
+    return json.dumps(str(value) if isinstance(value, Path) else value)
+
+
+def configure(folder, monkeypatch, cases=(QUICK_CASE,), *, pools=None, extra=None, **pool):
+    """Write a suite and a configuration with the pool `test`, and make it the current one."""
+    suite = folder / "suite.toml"
+    suite.write_text(toml({"sampling": QUICK_SAMPLING, "cases": cases}))
+    defaults = {"frameworks": ["numpy"], "suite": "suite.toml"}
+    tables = {name: defaults | table for name, table in (pools or {"test": pool}).items()}
+    path = folder / "config.toml"
+    path.write_text(toml({"pools": tables, **(extra or {})}))
+    monkeypatch.setenv("RAIDEN_PERF_CONFIG", str(path))
+    return path
+
+
+def query(sql):
+    with open_store() as store, store.read() as connection:
+        return connection.exec_driver_sql(sql).all()
+
+
+def statuses():
+    """Each nightly result's case and status, so that a doubled one shows."""
+    rows = query("SELECT case_name, status FROM v_measurements WHERE run_kind = 'nightly'")
+    return sorted(map(tuple, rows))
+
+
+def hasten():
+    """Let a retry of the endless case end."""
+    with open_store() as store, store.write() as connection:
+        for assignment in Assignment.read(connection):
+            quick = {"sampling": Sampling(**QUICK_SAMPLING)}
+            cases = tuple(case.model_copy(update=quick) for case in assignment.cases)
+            assignment.update(connection, cases=cases)
+
+
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+class Night:
+    WORK = ("lease", "provision", "preflight", "start_sender", "start_receiver", "await_pair")
+
+    def __init__(self, request_type=NightlyRequest, **params):
+        self.run_id = f"run-{uuid.uuid4().hex[:8]}"
+        [self.pool] = planning.plan_run(self.run_id, request_type, params)
+
+    def poke(self, step):
+        return steps.take_step(step, self.run_id, self.pool)
+
+    def take(self, *names):
+        for name in names:
+            wait_for(lambda name=name: self.poke(name) is None, name, timeout_s=500)
+        return self
+
+    def start(self):
+        """Until the endless case is under way."""
+        self.take(*self.WORK[:-1])
+        wait_for(lambda: ENDLESS_NAME in self.poke("await_pair").detail, "the endless case")
+        return self
+
+    def finish(self, work=WORK, then=("ingest", "judge", "confirm")):
+        """All steps, with the DAG's trigger rules. Those already taken must change nothing."""
+        for group in (work, then, ("release",)):
+            with contextlib.suppress(RaidenPerfError):
+                self.take(*group)
+        return closing.gate(self.run_id)
+
+    def attempts(self, purpose="measure"):
+        with open_store() as store:
+            return PoolRun.load(store, self.run_id, self.pool).attempts(purpose=purpose)
+
+    def lease(self):
+        with open_store() as store:
+            return PoolRun.load(store, self.run_id, self.pool).lease()
+
+    def logs(self, attempt=1):
+        """The sides whose logs of a measuring attempt were kept."""
+        folder = run_dir(self.run_id) / self.pool / f"measure-0-try{attempt}"
+        return sorted(path.parent.name for path in folder.glob("*/worker.log"))
