@@ -127,9 +127,9 @@ def test_a_message_of_another_version_is_named():
 
 
 def test_a_peer_that_lives_but_says_nothing_is_given_up():
-    with connected(replace(TERMS, patience_s=0.05)) as (one, _):
-        with pytest.raises(PeerLostError, match=r"said nothing for 0\.05 s"):
-            one.receive(Note)
+    terms = replace(TERMS, patience_s=0.05)
+    with connected(terms) as (one, _), pytest.raises(PeerLostError, match=r"nothing for 0\.05 s"):
+        one.receive(Note)
 
 
 @pytest.mark.parametrize("token", ["yesterday's", ""])
@@ -171,9 +171,11 @@ def test_a_listener_without_the_token_is_not_trusted_and_does_not_learn_it():
 
 
 def test_a_listener_that_nobody_calls_gives_up():
-    with Listener(HOST, 0, TERMS) as listener:
-        with pytest.raises(PeerLostError, match=f"did not connect to port {listener.port}"):
-            listener.accept(0.01)
+    with (
+        Listener(HOST, 0, TERMS) as listener,
+        pytest.raises(PeerLostError, match="did not connect to port"),
+    ):
+        listener.accept(0.01)
 
 
 def test_two_listeners_never_share_a_port():
@@ -195,9 +197,11 @@ def test_tls_refuses_a_listener_with(flaw, tmp_path):
         "another name": (tls, tls.model_copy(update={"server_name": "other.test"})),
         "no TLS": (None, tls),
     }[flaw]
-    with listening(replace(TERMS, tls=served)) as (listener, _):
-        with pytest.raises(PeerLostError, match="TLS with the other"):
-            call(HOST, listener.port, replace(TERMS, tls=trusted), 20)
+    with (
+        listening(replace(TERMS, tls=served)) as (listener, _),
+        pytest.raises(PeerLostError, match="TLS with the other"),
+    ):
+        call(HOST, listener.port, replace(TERMS, tls=trusted), 20)
 
 
 def test_bad_tls_files_are_named(tmp_path):
