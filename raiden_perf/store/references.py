@@ -31,14 +31,18 @@ def references(connection: sa.Connection, pool: str) -> dict[int, Reference]:
     imported = defaultdict(list)
     formats = series.c.benchmark.in_((TELEMETRY_FORMAT, GATING_FORMAT))
     for row in connection.execute(in_pool.where(formats)):
-        imported[row.case_name, row.metric, row.engine].append(row)
+        # Telemetry has its test's name before the case's.
+        imported[row.case_name.rpartition("/")[2], row.metric].append(row)
     if not imported:
         return {}
     found = {}
     # TPU Sync's benchmarks neither rotate their buffers nor flush the caches.
     for row in connection.execute(in_pool.where(series.c.cache_mode.in_(("", "warm")))):
-        candidates = imported.get((row.case_name, row.metric, row.engine), ())
-        matches = [other for other in candidates if other.framework in ("", row.framework)]
+        matches = [
+            other
+            for other in imported.get((row.case_name.rpartition("/")[2], row.metric), ())
+            if other.engine in ("", row.engine) and other.framework in ("", row.framework)
+        ]
         reference = _reference(connection, row, matches)
         if reference != Reference():
             found[row.id] = reference

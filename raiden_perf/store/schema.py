@@ -100,7 +100,7 @@ def _migrate(connection: sa.Connection, revision: str) -> None:
 
 
 def _prepare_file(path: Path) -> None:
-    """Create the file with a write-ahead log, so that readers and a writer never block each other."""
+    """Create the file with a write-ahead log, so that a writer never blocks the readers."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         # Of two processes that change the mode at once, SQLite fails one without waiting.

@@ -11,20 +11,21 @@ Rows = Sequence[Mapping[str, Any]]
 def insert_new(connection: sa.Connection, table: sa.Table, rows: Rows) -> None:
     """Insert the rows whose keys are not there yet."""
     if rows:
-        connection.execute(_insert(connection, table).on_conflict_do_nothing(), rows)
+        connection.execute(conflict_aware_insert(connection, table).on_conflict_do_nothing(), rows)
 
 
 def upsert(connection: sa.Connection, table: sa.Table, rows: Rows) -> None:
     """Insert rows, or overwrite the given columns of those with the same primary key."""
     if not rows:
         return
-    insert = _insert(connection, table)
+    insert = conflict_aware_insert(connection, table)
     keys = [column.name for column in table.primary_key]
     changes = {name: insert.excluded[name] for name in rows[0] if name not in keys}
     connection.execute(insert.on_conflict_do_update(index_elements=keys, set_=changes), rows)
 
 
-def _insert(connection: sa.Connection, table: sa.Table) -> Any:
+def conflict_aware_insert(connection: sa.Connection, table: sa.Table) -> Any:
+    """An insert that has the `on_conflict_*` methods."""
     # Only the dialect in use is imported: the other would add to every command's start.
     if connection.dialect.name == "sqlite":
         from sqlalchemy.dialects import sqlite

@@ -18,7 +18,7 @@ metadata = sa.MetaData(
 Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 Json = sa.JSON(none_as_null=True)
 
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 class SafeText(sa.TypeDecorator[str]):
@@ -28,7 +28,7 @@ class SafeText(sa.TypeDecorator[str]):
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
-        return value and _UNSTORABLE.sub("\ufffd", value)
+        return value and UNSTORABLE.sub("\ufffd", value)
 
 
 class UtcDateTime(sa.TypeDecorator[datetime]):

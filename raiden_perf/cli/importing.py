@@ -1,0 +1,213 @@
+"""`raiden-perf import` and `raiden-perf export`."""
+
+import gzip
+import io
+import os
+import sys
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Literal, TextIO, cast
+from zoneinfo import ZoneInfo
+
+import typer
+
+from raiden_perf.cli.columns import print_columns, printable
+from raiden_perf.cli.common import JsonOption, print_json
+from raiden_perf.errors import UsageError
+from raiden_perf.importers.digest import Digest
+from raiden_perf.importers.export import write_csv, write_jsonl
+from raiden_perf.importers.reading import read_records
+from raiden_perf.importers.source import BadInputError, DateOrder, DecimalMark, Options, Source
+from raiden_perf.importers.times import read_time
+from raiden_perf.importers.units import identifier
+from raiden_perf.model.results import Better
+from raiden_perf.model.units import format_value
+from raiden_perf.store import open_store
+from raiden_perf.store.imports import Written, store_records
+from raiden_perf.store.tables.telemetry import measurements, series
+
+
+def _option(text: str, metavar: str | None = None) -> typer.models.OptionInfo:
+    return cast(typer.models.OptionInfo, typer.Option(help=text, metavar=metavar))
+
+
+def import_files(
+    files: Annotated[list[Path], typer.Argument(help="Each is recognised by its content.")],
+    pool: Annotated[str, _option("The pool whose machines measured them.", "NAME")] = "",
+    build: Annotated[str, _option("The build of results that name none.", "ID")] = "",
+    name: Annotated[str, _option("The benchmark's name, where a file has none.", "NAME")] = "",
+    unit: Annotated[list[str] | None, _option("Such as ms or GB/s.", "[METRIC=]UNIT")] = None,
+    better: Annotated[list[str] | None, _option("higher or lower.", "[METRIC=]WAY")] = None,
+    key: Annotated[list[str] | None, _option("A column that tells series apart.", "COLUMN")] = None,
+    ignore: Annotated[list[str] | None, _option("A column to leave out.", "COLUMN")] = None,
+    time: Annotated[str, _option("When a file without times was measured.", "DATE")] = "",
+    timezone: Annotated[str, _option("The zone of times that have none; else UTC.", "ZONE")] = "",
+    date_order: Annotated[DateOrder | None, _option("How to read 01/02/2025.")] = None,
+    decimal: Annotated[DecimalMark | None, _option("How to read 1.234 and 1,234.")] = None,
+    encoding: Annotated[str, _option("For files that are not UTF-8 or UTF-16.", "NAME")] = "",
+    overwrite: Annotated[
+        bool, typer.Option("--replace", help="Overwrite stored values that the files contradict.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what was understood, and store nothing.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Store other tools' results. If any file is refused, nothing is stored."""
+    options = Options(
+        pool=pool,
+        build=build,
+        name=name,
+        units=_by_metric(unit),
+        directions=_directions(better),
+        key_columns=tuple(map(identifier, key or ())),
+        ignored_columns=tuple(map(identifier, ignore or ())),
+        zone=_zone(timezone),
+        date_order=date_order,
+        decimal=decimal,
+        encoding=_encoding(encoding),
+    )
+    options = replace(options, time=_time("--time", time, options))
+    sources = {Source(path, options): Digest() for path in files}
+    written: dict[Source, Written] = {}
+    if dry_run:
+        for source, digest in sources.items():
+            deque(digest.watch(read_records(source)), maxlen=0)
+    else:
+        with open_store() as store, store.write() as connection:
+            for source, digest in sources.items():
+                records, origin = digest.watch(read_records(source)), str(source.path)
+                written[source] = store_records(connection, records, origin, replace=overwrite)
+    reports = [(source, digest, written.get(source)) for source, digest in sources.items()]
+    if as_json:
+        print_json([_as_json(*report) for report in reports])
+        return
+    for report in reports:
+        _print_report(*report)
+    print("Nothing was stored." if dry_run else "`raiden-perf check` judges what is stored.")
+
+
+def export(
+    out: Annotated[Path | None, _option("Else standard output; .gz compresses.", "FILE")] = None,
+    file_format: Annotated[
+        Literal["csv", "jsonl"] | None,
+        typer.Option("--format", help="By default jsonl for a .jsonl file, else csv."),
+    ] = None,
+    pool: Annotated[str | None, _option("Only this pool's measurements.", "NAME")] = None,
+    since: Annotated[str, _option("Only measurements from this time on.", "DATE")] = "",
+) -> None:
+    """Write the measurements as CSV, or as JSONL that imports back whole."""
+    conditions = [] if pool is None else [series.c.pool == pool]
+    if start := _time("--since", since, Options()):
+        conditions.append(measurements.c.measured_at >= start)
+    is_jsonl = out and {".jsonl", ".ndjson", ".json"} & {each.lower() for each in out.suffixes}
+    write = write_jsonl if (file_format or (is_jsonl and "jsonl")) == "jsonl" else write_csv
+    with open_store() as store, store.read() as connection:
+        if out and store.path and out.resolve() == store.path.resolve():
+            raise UsageError(f"{out} is the database itself; give --out another file")
+        with _output(out) as file:
+            count = write(connection, file, *conditions)
+    if out:
+        print(f"Wrote {count} measurements to {out}.", file=sys.stderr)
+
+
+@contextmanager
+def _output(path: Path | None) -> Iterator[TextIO]:
+    """A file that appears only once it is whole."""
+    if path is None:
+        yield sys.stdout
+        return
+    # A pipe or a device must be written to, not replaced.
+    is_special = path.exists() and not path.is_file()
+    partial = path if is_special else path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        raw = gzip.open(partial, "wb") if path.suffix == ".gz" else partial.open("wb")  # noqa: SIM115
+        with io.TextIOWrapper(raw, encoding="utf-8", newline="") as file:
+            yield file
+        if not is_special:
+            partial.replace(path)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        if not is_special and partial.exists():
+            partial.unlink()
+
+
+def _by_metric(flags: list[str] | None) -> dict[str, str]:
+    pairs = (flag.rpartition("=") for flag in flags or ())
+    return {identifier(metric): value.strip() for metric, _, value in pairs}
+
+
+def _directions(flags: list[str] | None) -> dict[str, Better]:
+    directions = {metric: way.lower() for metric, way in _by_metric(flags).items()}
+    if wrong := set(directions.values()) - {"higher", "lower"}:
+        raise UsageError(f"--better takes higher or lower, not '{wrong.pop()}'")
+    return cast(dict[str, Better], directions)
+
+
+def _zone(name: str) -> ZoneInfo | None:
+    try:
+        return ZoneInfo(name) if name else None
+    except (KeyError, ValueError, OSError):
+        raise UsageError(f"--timezone takes a name such as Europe/Berlin, not '{name}'") from None
+
+
+def _encoding(name: str) -> str | None:
+    try:
+        "a".encode(name or "utf-8")
+    except (LookupError, UnicodeError):
+        raise UsageError(f"--encoding takes a name such as cp1252, not '{name}'") from None
+    return name or None
+
+
+def _time(flag: str, text: str, options: Options) -> datetime | None:
+    try:
+        return read_time(Source(Path(), options), text) if text else None
+    except BadInputError:
+        raise UsageError(f"{flag} takes a date such as 2025-01-31, not '{text}'") from None
+
+
+def _as_json(source: Source, digest: Digest, written: Written | None) -> dict[str, object]:
+    return {
+        "file": str(source.path),
+        "format": source.format,
+        "notes": source.notes,
+        "written": asdict(written) if written else None,
+        "series": [digest.series[name].as_json() for name in sorted(digest.series)],
+    }
+
+
+def _print_report(source: Source, digest: Digest, written: Written | None) -> None:
+    statuses = digest.statuses
+    counts = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
+    line = f"{source.path}: {source.format}, {len(digest.series)} series, {counts}"
+    if written:
+        unchanged = statuses.total() - written.added - written.replaced
+        line += f"; added {written.added} ({written.new_series} new series)"
+        line += f", replaced {written.replaced}" if written.replaced else ""
+        line += f", {unchanged} already stored" if unchanged else ""
+    print(printable(line))
+    for note in source.notes:
+        print(printable(f"  note: {note}"))
+    if written is None:
+        _print_series(digest)
+
+
+def _print_series(digest: Digest) -> None:
+    rows = [
+        [
+            each.series.key.case_name,
+            each.series.key.metric,
+            format_value(each.median, each.series.unit),
+            each.series.better,
+            ", ".join(f"{count} {status}" for status, count in each.statuses.most_common()),
+            f"{each.first_at:%Y-%m-%d %H:%M}",
+            f"{each.last_at:%Y-%m-%d %H:%M}",
+        ]
+        for each in digest.series.values()
+    ]
+    print_columns(["case", "metric", "median", "better", "rows", "first (UTC)", "last (UTC)"], rows)

@@ -1,0 +1,1 @@
+"""Other tools' result files in, and our own history out."""

@@ -1,0 +1,129 @@
+"""Google Benchmark's JSON: a benchmark's value is the median of its repetitions."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from raiden_perf.importers.documents import Document
+from raiden_perf.importers.source import Figure, Source, figure
+from raiden_perf.importers.times import read_time
+from raiden_perf.importers.units import identifier, resolve_unit
+from raiden_perf.store.imports import Record
+
+FORMAT = "google_benchmark"
+_TIMES = ("real_time", "cpu_time")
+_RATES = {"bytes_per_second": "B/s", "items_per_second": "items/s"}
+_BOOKKEEPING = {
+    *("family_index", "per_family_instance_index", "repetitions", "repetition_index"),
+    *("threads", "iterations"),
+}
+
+
+class _Row(BaseModel):
+    #: The benchmark's own counters are further keys.
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+    run_name: str = ""
+    run_type: str = ""
+    aggregate_name: str = ""
+    time_unit: Literal["ns", "us", "ms", "s"] = "ns"
+    real_time: float | None = None
+    cpu_time: float | None = None
+    bytes_per_second: float | None = None
+    items_per_second: float | None = None
+    error_occurred: bool = False
+    error_message: str = ""
+    skipped: bool = False
+    skip_message: str = ""
+
+    def counters(self) -> set[str]:
+        numbers = {key for key, value in (self.model_extra or {}).items() if _is_number(value)}
+        return numbers - _BOOKKEEPING
+
+
+class _File(BaseModel):
+    context: dict[str, Any] = {}
+    benchmarks: list[_Row]
+
+
+def recognises(document: Document) -> bool:
+    return document.has("benchmarks")
+
+
+def read(source: Source, document: Document) -> Iterator[Record]:
+    file = document.parse(_File)
+    if date := file.context.get("date"):
+        # On Windows, old versions wrote the date in the C locale.
+        moment = read_time(source, str(date), "month-first")
+        occasion = source.occasion(moment, environment=file.context)
+    else:
+        occasion = source.undated(document.data, environment=file.context)
+    # A counter's unit is not in the file, so only one that the flags name is taken.
+    named = source.options.units.keys() | source.options.directions.keys()
+    left_out: set[str] = set()
+    for name, rows in _repetitions(file.benchmarks).items():
+        counters = set().union(*(row.counters() for row in rows))
+        wanted = sorted(counter for counter in counters if identifier(counter) in named)
+        left_out |= counters.difference(wanted)
+        rates = [rate for rate in _RATES if any(getattr(row, rate) is not None for row in rows)]
+        for metric in (*_TIMES, *rates, *wanted):
+            values = []
+            for row in rows:
+                written = row.time_unit if metric in _TIMES else _RATES.get(metric, "")
+                unit, better = resolve_unit(source.options, (metric,), written)
+                value = getattr(row, metric, None)
+                values.append(unit.to_base(value) if _is_number(value) else None)
+            series = source.series(name, metric, unit.base, better)
+            outcome = _outcome(rows, values)
+            repeated = outcome.status == "ok" and len(values) > 1
+            details = {"details": {"repetitions": values}} if repeated else None
+            yield Record(series, occasion, *outcome, document.line, details=details)
+    if left_out:
+        names = ", ".join(sorted(left_out))
+        source.note(
+            f"left out the counters {names}; --unit NAME=UNIT or --better NAME=... adds one"
+        )
+
+
+def _repetitions(rows: list[_Row]) -> dict[str, list[_Row]]:
+    """Each benchmark's runs; or, if only aggregates were kept, its median or else its mean."""
+    names = {row.name for row in rows}
+    groups: dict[str, dict[str, list[_Row]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        name, aggregate = _split_name(row, names)
+        groups[name][aggregate].append(row)
+    chosen = {name: kinds[""] or kinds["median"] or kinds["mean"] for name, kinds in groups.items()}
+    return {name: runs for name, runs in chosen.items() if runs}
+
+
+def _split_name(row: _Row, names: set[str]) -> tuple[str, str]:
+    """The benchmark that a row is of, and which aggregate of it, if any."""
+    stem, _, suffix = row.name.rpartition("_")
+    if row.run_type == "aggregate":
+        return row.run_name or stem, row.aggregate_name or suffix
+    # Old versions mark an aggregate by its name alone. Its siblings tell it from `BM_mean`.
+    has_siblings = {f"{stem}_mean", f"{stem}_stddev"} <= names
+    if not row.run_type and (suffix in ("BigO", "RMS") or has_siblings):
+        return stem, suffix
+    return row.name, ""
+
+
+def _outcome(rows: list[_Row], values: list[float | None]) -> Figure:
+    for row in rows:
+        if row.error_occurred:
+            return Figure("failed", reason=row.error_message)
+        if row.skipped:
+            return Figure("unsupported", reason=row.skip_message)
+    for value in values:
+        if value is None or not math.isfinite(value):
+            return figure(value)
+    return figure(statistics.median(value for value in values if value is not None))
+
+
+def _is_number(value: object) -> bool:
+    return type(value) is float or (type(value) is int and abs(value) < 2**64)

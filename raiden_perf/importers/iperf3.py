@@ -1,0 +1,141 @@
+"""iperf3's `--json` and `--json-stream`, from a client or a server: the whole test's rates."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from pydantic import BaseModel
+
+from raiden_perf.importers.documents import Document
+from raiden_perf.importers.source import Figure, Source, figure
+from raiden_perf.importers.times import read_time
+from raiden_perf.model.results import Better
+from raiden_perf.store.imports import Record
+
+FORMAT = "iperf3"
+_SUMS = {
+    "sum_received": "received_bandwidth",
+    "sum_sent": "sent_bandwidth",
+    "sum_received_bidir_reverse": "reverse_received_bandwidth",
+    "sum_sent_bidir_reverse": "reverse_sent_bandwidth",
+}
+
+
+class _Sum(BaseModel):
+    bits_per_second: float | None
+    jitter_ms: float | None = None
+    lost_percent: float | None = None
+
+
+class _End(BaseModel):
+    sum: _Sum | None = None
+    sum_sent: _Sum | None = None
+    sum_received: _Sum | None = None
+    sum_sent_bidir_reverse: _Sum | None = None
+    sum_received_bidir_reverse: _Sum | None = None
+
+
+class _Settings(BaseModel):
+    protocol: str = "TCP"
+    num_streams: int = 1
+    reverse: bool = False
+    bidir: bool = False
+    target_bitrate: int = 0
+
+
+class _Connection(BaseModel):
+    local_host: str = ""
+    remote_host: str = ""
+
+
+class _Timestamp(BaseModel):
+    timesecs: float
+
+
+class _Start(BaseModel):
+    connected: list[_Connection] = []
+    timestamp: _Timestamp | None = None
+    test_start: _Settings | None = None
+    accepted_connection: dict[str, Any] | None = None
+    version: str | None = None
+    system_info: str | None = None
+
+
+class _File(BaseModel):
+    start: _Start
+    end: _End = _End()
+    title: str = ""
+    error: str = ""
+
+
+def recognises(document: Document) -> bool:
+    return document.has("start", "intervals") or document.has("start", "end")
+
+
+def with_streams_joined(documents: Iterable[Document]) -> Iterator[Document]:
+    """The documents, with the events of each `--json-stream` test as one `--json` document."""
+    test = None
+    for document in documents:
+        event = document.data["event"] if document.has("event", "data") else None
+        if test and event in (None, "start"):
+            yield test
+            test = None
+        if event is None:
+            yield document
+            continue
+        test = test or replace(document, data={"start": {}, "end": {}})
+        if event in ("start", "end", "error"):
+            test.data[event] = document.data["data"]
+    if test:
+        yield test
+
+
+def read(source: Source, document: Document) -> Iterator[Record]:
+    file = document.parse(_File)
+    start = file.start
+    environment = start.model_dump(include={"version", "system_info"}, exclude_none=True)
+    if start.timestamp:
+        moment = read_time(source, str(start.timestamp.timesecs))
+        occasion = source.occasion(moment, environment=environment)
+    else:
+        occasion = source.undated(document.data, environment=environment)
+    is_local = any(each.local_host == each.remote_host != "" for each in start.connected)
+    link = "loopback" if is_local else "network"
+    name = source.options.name or file.title or _case_name(file)
+    for metric, unit, better, outcome in _figures(file):
+        series = source.series(name, metric, unit, better, link=link)
+        yield Record(series, occasion, *outcome, document.line)
+
+
+def _case_name(file: _File) -> str:
+    settings = file.start.test_start
+    if settings is None:
+        return "never-started"
+    parts = [
+        settings.protocol.strip().lower(),
+        f"P{settings.num_streams}",
+        "reverse" if settings.reverse else "",
+        "bidir" if settings.bidir or file.end.sum_sent_bidir_reverse else "",
+        f"{settings.target_bitrate / 1e6:g}Mbps" if settings.target_bitrate else "",
+    ]
+    return "-".join(filter(None, parts))
+
+
+def _figures(file: _File) -> Iterator[tuple[str, str, Better, Figure]]:
+    end = file.end
+    sums = {metric: getattr(end, key) for key, metric in _SUMS.items() if getattr(end, key)}
+    # For UDP, old versions give one sum, of the side that wrote the file.
+    sums = sums or ({"bandwidth": end.sum} if end.sum else {})
+    if file.error or not any(total.bits_per_second for total in sums.values()):
+        reason = file.error or "the test did not finish, or moved no data"
+        yield "received_bandwidth", "B/s", "higher", Figure("failed", reason=reason)
+        return
+    for metric, total in sums.items():
+        if total.bits_per_second:
+            yield metric, "B/s", "higher", figure(total.bits_per_second / 8)
+        # A server writes 0 for the client's side, which it never learns.
+        elif file.start.accepted_connection is None:
+            yield metric, "B/s", "higher", Figure("failed", reason="no data was counted")
+    if end.sum and end.sum.jitter_ms is not None:
+        yield "jitter", "s", "lower", figure(end.sum.jitter_ms / 1e3)
+        yield "loss", "%", "lower", figure(end.sum.lost_percent)

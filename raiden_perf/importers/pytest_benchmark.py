@@ -1,0 +1,61 @@
+"""pytest-benchmark's JSON: each test's median time."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC
+from typing import Any
+
+from pydantic import BaseModel
+
+from raiden_perf.importers.documents import Document
+from raiden_perf.importers.source import Figure, Source, figure
+from raiden_perf.importers.times import read_time
+from raiden_perf.store.imports import Record
+
+FORMAT = "pytest_benchmark"
+
+
+class _Stats(BaseModel):
+    median: float | None
+    rounds: int = 1
+
+
+class _Benchmark(BaseModel):
+    name: str
+    fullname: str = ""
+    stats: _Stats | None = None
+
+
+class _Commit(BaseModel):
+    id: str | None = None
+
+
+class _File(BaseModel):
+    machine_info: dict[str, Any] | None = None
+    commit_info: _Commit | None = None
+    datetime: str | None = None
+    benchmarks: list[_Benchmark]
+
+
+def recognises(document: Document) -> bool:
+    return document.has("benchmarks", "machine_info") or document.has("benchmarks", "commit_info")
+
+
+def read(source: Source, document: Document) -> Iterator[Record]:
+    file = document.parse(_File)
+    commit = file.commit_info.id if file.commit_info else None
+    build = commit if commit and commit not in ("unversioned", "unknown") else ""
+    if file.datetime:
+        # Its times are in UTC, whether they say so or not.
+        in_utc = Source(source.path, replace(source.options, zone=UTC))
+        occasion = source.occasion(read_time(in_utc, file.datetime), build, file.machine_info)
+    else:
+        occasion = source.undated(document.data, build, file.machine_info)
+    uses = Counter(benchmark.name for benchmark in file.benchmarks)
+    for benchmark in file.benchmarks:
+        name = benchmark.name if uses[benchmark.name] == 1 else benchmark.fullname
+        stats = benchmark.stats
+        never_ran = Figure("failed", reason="the test finished no round")
+        outcome = figure(stats.median) if stats and stats.rounds else never_ran
+        yield Record(source.series(name, "time", "s", "lower"), occasion, *outcome, document.line)

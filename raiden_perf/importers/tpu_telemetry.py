@@ -1,0 +1,94 @@
+"""TPU Sync's telemetry JSONL: latencies, from which the geometry gives bandwidths."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Self
+
+from pydantic import BaseModel, BeforeValidator, model_validator
+
+from raiden_perf.importers.documents import Document
+from raiden_perf.importers.source import Figure, Source, figure
+from raiden_perf.importers.times import read_time
+from raiden_perf.model.cases import Count, DmaCase, Dtype, Shape, TransferCase
+from raiden_perf.store.imports import Record
+from raiden_perf.store.references import TELEMETRY_FORMAT
+
+FORMAT = TELEMETRY_FORMAT
+
+
+def _bare_dtype(name: object) -> object:
+    """Outside its own table, TPU Sync writes `torch.float16` or `<class 'jax.numpy.float16'>`."""
+    if not isinstance(name, str):
+        return name
+    return re.split(r"[. ]", name.lower().strip("<>' "))[-1]
+
+
+def require_possible(case: TransferCase) -> None:
+    if case.payload_bytes >= 2**63:
+        raise ValueError("the blocks and the layers make an impossible size")
+
+
+class Geometry(BaseModel):
+    """A `dma` case as TPU Sync's files give it. The shape is one layer's, over all devices."""
+
+    dtype: Annotated[Dtype, BeforeValidator(_bare_dtype)]
+    num_layers: Count
+    shape: Shape
+
+    @model_validator(mode="after")
+    def _can_exist(self) -> Self:
+        require_possible(self.case)
+        return self
+
+    @property
+    def case(self) -> DmaCase:
+        return DmaCase(dtype=self.dtype, num_layers=self.num_layers, shape=self.shape)
+
+
+class _Line(Geometry):
+    test_name: str
+    locality: str = "default"
+    timestamp: float | str
+    d2h_latency_median_ms: float | None
+    h2d_latency_median_ms: float | None
+
+
+def recognises(document: Document) -> bool:
+    return document.has("test_name", "shape") or document.has("d2h_latency_median_ms")
+
+
+def read(source: Source, document: Document) -> Iterator[Record]:
+    line = document.parse(_Line)
+    case = line.case
+    occasion = source.occasion(read_time(source, str(line.timestamp)))
+    locality = [] if line.locality == "default" else [line.locality]
+    if source.options.pool:
+        source.note("it is a provisional baseline for the pool's tpu_sync series of these cases")
+    for hop, median_ms in (
+        ("d2h", line.d2h_latency_median_ms),
+        ("h2d", line.h2d_latency_median_ms),
+    ):
+        series = source.series(
+            # `store.references` finds a pool's own series by the last part.
+            "/".join([line.test_name, *locality, case.name]),
+            f"{hop}_bandwidth",
+            "B/s",
+            "higher",
+            engine="tpu_sync",
+            framework="torch" if line.test_name.startswith("torch") else "jax",
+            platform="tpu",
+            parameters=case.parameters,
+            payload_bytes=case.payload_bytes,
+        )
+        details = {"parameters": case.parameters, "payload_bytes": case.payload_bytes}
+        outcome = _bandwidth(case.payload_bytes, median_ms)
+        yield Record(series, occasion, *outcome, document.line, details=details)
+
+
+def _bandwidth(payload_bytes: int, median_ms: float | None) -> Figure:
+    latency = figure(median_ms)
+    if latency.value is None:
+        return latency
+    if latency.value <= 0:
+        return Figure("failed", reason=f"the latency is {median_ms} ms")
+    return figure(payload_bytes * 1e3 / latency.value)

@@ -1,0 +1,141 @@
+"""Units as other people write them: their base unit, and which way is better."""
+
+import re
+import unicodedata
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from raiden_perf.importers.source import BadInputError, Options, excerpt
+from raiden_perf.model.results import Better
+
+
+@dataclass(frozen=True)
+class Unit:
+    base: str
+    better: Better | None = None
+    #: Kept apart, because dividing by 1000 is exact where multiplying by 0.001 is not.
+    times: float = 1
+    over: float = 1
+    #: Such as `gb/s`, whose letter case no longer says whether it is bits or bytes.
+    is_ambiguous: bool = False
+
+    def to_base(self, value: float) -> float:
+        return value * self.times / self.over
+
+
+_TIMES = {
+    name: Unit("s", "lower", times, over)
+    for names, times, over in (
+        ("ps picosecond", 1, 1e12),
+        ("ns nsec nanosecond nano", 1, 1e9),
+        ("us μs usec μsec microsecond micro", 1, 1e6),
+        ("ms msec millisecond milli", 1, 1e3),
+        ("s sec second", 1, 1),
+        ("min minute", 60, 1),
+        ("h hr hour", 3600, 1),
+    )
+    for name in names.split()
+}
+_RATES = ("hz", "qps", "rps", "tps", "fps", "iops", "flops", "gflops", "tflops")
+_PREFIXES = {"": 1.0} | {
+    letter + binary: base**power
+    for power, letter in enumerate("kmgt", start=1)
+    for binary, base in (("", 1e3), ("i", 1024.0))
+}
+_DATA = re.compile(r"(?P<prefix>[kmgt]i?)?(?P<what>bytes?|bits?|b)(?P<rate>/s|ps|s)?", re.I)
+_PER = re.compile(r"\s*/\s*|[\s_]+per[\s_]+", re.I)
+_PER_SECOND = re.compile(r"/(?:sec|second)$", re.I)
+_PER_CALL = re.compile(r"/(?:op|iter|iteration|it|call|run|token|step)$", re.I)
+_BRACKETED = re.compile(r"(.*?)[\s_]*[(\[]([^()\[\]]+)[)\]]")
+#: Endings of a name that are more often something else, as in `latency_min` and `run_b`.
+_NOT_SUFFIXES = ("min", "h", "b", "ps", "micro", "nano")
+
+
+@lru_cache(maxsize=1024)
+def known_unit(text: str) -> Unit | None:
+    text = unicodedata.normalize("NFKC", text).strip().removesuffix(".")
+    text = _PER_SECOND.sub("/s", _PER.sub("/", text))
+    word = _PER_CALL.sub("", text).lower()
+    if time := _TIMES.get(word) or (len(word) > 3 and _TIMES.get(word.removesuffix("s"))):
+        return time
+    if data := _DATA.fullmatch(text):
+        return _data_unit(data["prefix"] or "", data["what"], data["rate"] or "")
+    if word.endswith("/s") or word in _RATES:
+        return Unit(word, "higher")
+    return Unit("%") if word in ("%", "percent", "pct") else None
+
+
+def split_unit(heading: str) -> tuple[str, str]:
+    """A heading's name and its unit, if it ends in one: `latency (ms)`, `rate_gbps`."""
+    heading = unicodedata.normalize("NFKC", heading).strip()
+    if (bracketed := _BRACKETED.fullmatch(heading)) and known_unit(bracketed[2]):
+        return bracketed[1] or bracketed[2], bracketed[2]
+    words = re.split(r"[\s_,]+", heading)
+    # `gb_s` is GB/s, not a time.
+    if len(words) > 1 and words[-1].lower() in ("s", "sec") and _is_counted(words[-2]):
+        words[-2:] = ["/".join(words[-2:])]
+    if len(words) > 2 and words[-2].lower() == "per":
+        words[-3:] = [f"{words[-3]}/{words[-1]}"]
+    if words[-1].lower() in _NOT_SUFFIXES or not known_unit(words[-1]):
+        return heading, ""
+    name = words[:-2] if len(words) > 2 and words[-2].lower() == "in" else words[:-1]
+    return "_".join(name) or heading, words[-1]
+
+
+def identifier(heading: str) -> str:
+    """A heading in one spelling, so that `Read Time` and `read_time` are one column."""
+    return re.sub(r"\s+", "_", unicodedata.normalize("NFKC", heading).strip().lower())
+
+
+def resolve_unit(
+    options: Options, names: tuple[str, ...], written: str = "", better: Better | None = None
+) -> tuple[Unit, Better]:
+    """The unit and direction of a metric with these names, from its file and the flags.
+
+    A flag that names the metric beats the file; one that names none fills the file's gaps.
+    """
+    keys = [identifier(name) for name in names if name]
+    named = next((options.units[key] for key in keys if key in options.units), None)
+    unit = _unit(written if named is None else named)
+    if named is None and "" in options.units and (not written or unit.is_ambiguous):
+        unit = _unit(options.units[""])
+    subject, key = excerpt(names[0]), keys[0]
+    if unit.is_ambiguous:
+        raise BadInputError(
+            f"the unit of {subject} may be bits or bytes; "
+            f"pass --unit with a spelling such as '{key}=GB/s' or '{key}=Gbit/s'"
+        )
+    directions = (options.directions.get(key) for key in keys)
+    better = next(filter(None, directions), better or unit.better or options.directions.get(""))
+    if better:
+        return unit, better
+    if unit.base:
+        raise BadInputError(
+            f"the unit {excerpt(unit.base)} of {subject} does not say which way is better; "
+            f"pass --better higher or --better lower ('{key}=lower' for it alone)"
+        )
+    raise BadInputError(
+        f"{subject} has no unit or direction; pass --unit, such as --unit ms ('{key}=ms' for it "
+        "alone), or for a plain number --better higher or --better lower"
+    )
+
+
+def _unit(text: str) -> Unit:
+    return known_unit(text) or Unit(text.strip())
+
+
+def _is_counted(word: str) -> bool:
+    return bool(_DATA.fullmatch(word)) or word.lower() in ("ops", "items", "tokens", "req", "it")
+
+
+def _data_unit(prefix: str, what: str, rate: str) -> Unit:
+    unit = Unit("B/s", "higher") if rate else Unit("B")
+    unit = replace(unit, times=_PREFIXES[prefix.lower()])
+    if what.lower().startswith("byte") or (what == "B" and rate != "PS"):
+        return unit
+    if len(what) == 1 and prefix.lower().endswith("i"):
+        return unit
+    if len(what) > 1 or rate.lower() == "ps" or (prefix.isupper() and rate == "/s"):
+        return replace(unit, over=8)
+    # Nobody gives a size in bits, but a rate may be either.
+    return replace(unit, is_ambiguous=bool(rate))

@@ -1,0 +1,213 @@
+"""Storing imported measurements in bulk, so that the same ones again change nothing."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import JsonValue
+
+from raiden_perf.errors import UsageError
+from raiden_perf.model.results import Better, Status
+from raiden_perf.model.series import SeriesKey
+from raiden_perf.store.runs import Run
+from raiden_perf.store.statements import conflict_aware_insert, insert_new, upsert
+from raiden_perf.store.tables.telemetry import (
+    HOPS,
+    MeasurementKind,
+    environments,
+    measurement_details,
+    measurements,
+    runs,
+    series,
+)
+
+_CHUNK_RECORDS = 2000
+_KEY = ("run_id", "series_id", "kind", "build", "round")
+#: Two spellings of one figure, such as GB/s and MB/s, may differ in their last bits.
+_SAME_WITHIN = 1e9
+_NO_DETAILS: dict[str, Any] = {
+    "payload_bytes": 0,
+    "samples_ns": [],
+    "summary": None,
+    "parameters": {},
+    "details": {},
+    "warnings": [],
+}
+
+
+@dataclass(frozen=True)
+class ImportedSeries:
+    key: SeriesKey
+    unit: str
+    better: Better
+    platform: str = ""
+    parameters: dict[str, JsonValue] = field(default_factory=dict)
+    payload_bytes: int = 0
+    floor: float | None = None
+
+    @cached_property
+    def name(self) -> str:
+        return self.key.name
+
+
+@dataclass(frozen=True, slots=True)
+class Occasion:
+    """What the measurements of one moment share."""
+
+    run: Run
+    measured_at: datetime
+    build: str = ""
+    #: A row of `environments`.
+    environment: Mapping[str, Any] | None = None
+    kind: MeasurementKind = "import"
+
+
+@dataclass(slots=True)
+class Record:
+    """One measurement. Not a `Result`, whose validation would cost more than the whole import."""
+
+    series: ImportedSeries
+    occasion: Occasion
+    status: Status
+    value: float | None
+    reason: str
+    #: Where the file has it.
+    line: int
+    #: Tells apart a series' measurements of one occasion.
+    round: int = 0
+    verified: bool = False
+    hop_busy_ns: Mapping[str, int] | None = None
+    #: Columns of `measurement_details`.
+    details: Mapping[str, Any] | None = None
+
+
+@dataclass
+class Written:
+    new_series: int = 0
+    added: int = 0
+    replaced: int = 0
+
+
+def store_records(
+    connection: sa.Connection, records: Iterable[Record], source: str, *, replace: bool = False
+) -> Written:
+    """Store the records that are new. One that contradicts the store is refused, or replaces."""
+    writer = _Writer(connection, source, replace)
+    remaining = iter(records)
+    while chunk := list(itertools.islice(remaining, _CHUNK_RECORDS)):
+        writer.write(chunk)
+    return writer.written
+
+
+class _Writer:
+    def __init__(self, connection: sa.Connection, source: str, replace: bool) -> None:
+        self.written = Written()
+        self._connection, self._source, self._replace = connection, source, replace
+        self._series_ids: dict[str, int] = {}
+
+    def write(self, chunk: list[Record]) -> None:
+        self._write_series(chunk)
+        self._write_occasions([record.occasion for record in chunk])
+        records: dict[tuple[Any, ...], Record] = {}
+        rows = []
+        for record in chunk:
+            row = self._row(record)
+            first = records.setdefault(tuple(row[name] for name in _KEY), record)
+            if first is record:
+                rows.append(row)
+            elif (first.status, first.value) != (record.status, record.value):
+                raise self._refusal(record, f"has another value for that time on line {first.line}")
+        # Writers take turns, so a row above this id is one that the next statement added.
+        last_id = self._connection.scalar(sa.select(sa.func.max(measurements.c.id))) or 0
+        details = []
+        for row_id, *key in self._connection.execute(self._statement(rows[0]), rows).all():
+            record = records[tuple(key)]
+            if row_id > last_id:
+                self.written.added += 1
+            elif self._replace:
+                self.written.replaced += 1
+            else:
+                raise self._contradiction(record, "is stored with another value for that time")
+            if record.details:
+                details.append({"measurement_id": row_id, **_NO_DETAILS, **record.details})
+        upsert(self._connection, measurement_details, details)
+
+    def _statement(self, columns: Iterable[str]) -> sa.Insert:
+        """An insert that overwrites a row that differs, and returns the rows that it wrote."""
+        insert = conflict_aware_insert(self._connection, measurements)
+        new, old = insert.excluded, measurements.c
+        moved = sa.func.abs(new.value - old.value) * _SAME_WITHIN > sa.func.abs(old.value)
+        statement: sa.Insert = insert.on_conflict_do_update(
+            index_elements=_KEY,
+            set_={name: new[name] for name in columns if name not in _KEY},
+            where=(new.status != old.status) | moved,
+        )
+        return statement.returning(old.id, *old[_KEY])
+
+    def _row(self, record: Record) -> dict[str, Any]:
+        occasion, busy_ns = record.occasion, record.hop_busy_ns or {}
+        return {
+            "run_id": occasion.run.id,
+            "series_id": self._series_ids[record.series.name],
+            "kind": occasion.kind,
+            "build": occasion.build,
+            "round": record.round,
+            "measured_at": occasion.measured_at,
+            "status": record.status,
+            "reason": record.reason,
+            "value": record.value,
+            "verified": record.verified,
+            "environment_id": occasion.environment and occasion.environment["id"],
+            "judged": False,
+            **{f"{hop}_busy_ns": busy_ns.get(hop) for hop in HOPS},
+        }
+
+    def _write_occasions(self, occasions: list[Occasion]) -> None:
+        by_run = {occasion.run.id: occasion.run for occasion in occasions}
+        insert_new(self._connection, runs, [vars(run) for run in by_run.values()])
+        by_id = {each.environment["id"]: each.environment for each in occasions if each.environment}
+        insert_new(self._connection, environments, list(by_id.values()))
+
+    def _write_series(self, chunk: list[Record]) -> None:
+        unseen = {r.series.name: r for r in chunk if r.series.name not in self._series_ids}
+        if not unseen:
+            return
+        columns = series.c["id", "name", "unit", "better", "floor"]
+        for old in self._connection.execute(
+            sa.select(*columns).where(series.c.name.in_(unseen))
+        ).all():
+            self._reconcile(old, unseen.pop(old.name))
+            self._series_ids[old.name] = old.id
+        if rows := [_series_row(record.series) for record in unseen.values()]:
+            added = self._connection.execute(series.insert().returning(*columns), rows)
+            self._series_ids.update({row.name: row.id for row in added})
+            self.written.new_series += len(rows)
+
+    def _reconcile(self, old: sa.Row[Any], record: Record) -> None:
+        new = record.series
+        if (old.unit, old.better) != (new.unit, new.better):
+            if not self._replace:
+                stored = f"is stored in '{old.unit}' with {old.better} as better"
+                raise self._contradiction(record, f"{stored}, not '{new.unit}' with {new.better}")
+        elif old.floor == new.floor:
+            return
+        changes = {"unit": new.unit, "better": new.better, "floor": new.floor}
+        self._connection.execute(series.update().where(series.c.id == old.id), changes)
+
+    def _contradiction(self, record: Record, problem: str) -> UsageError:
+        remedy = "pass --replace to overwrite it, or --pool to keep another machine's apart"
+        return self._refusal(record, f"{problem}; {remedy}")
+
+    def _refusal(self, record: Record, problem: str) -> UsageError:
+        key = record.series.key
+        subject = f"{key.metric} of {key.case_name!r}"
+        return UsageError(f"{self._source}: line {record.line}: {subject} {problem}")
+
+
+def _series_row(imported: ImportedSeries) -> dict[str, Any]:
+    described = ("name", "unit", "better", "platform", "parameters", "payload_bytes", "floor")
+    return imported.key.model_dump() | {name: getattr(imported, name) for name in described}

@@ -1,0 +1,96 @@
+import json
+
+import pytest
+
+from raiden_perf.store import Store
+from raiden_perf.store.schema import revisions, upgrade
+from tests.support.cli import cli
+from tests.support.telemetry import result, store_night
+
+
+def ask(query):
+    answer = cli("sql", "--json", "--", query)
+    assert answer.returncode == 0, answer.stderr
+    return json.loads(answer.stdout)
+
+
+def test_json_rows_are_the_same_on_every_database(store):
+    store_night(store, 0, [result(case_name="100% :name")])
+    (row,) = ask(
+        "-- tonight\nSELECT value, verified, measured_at, 1.5 AS exact, NULL AS absent "
+        "FROM v_measurements WHERE case_name LIKE '%:name' AND measured_at > '2025-01-01 01:59';"
+    )
+    assert json.dumps(row) == (
+        '{"value": 10000000000.0, "verified": true, "measured_at": "2025-01-01T02:00:00+00:00", '
+        '"exact": 1.5, "absent": null}'
+    )
+    assert ask("SELECT * FROM v_alerts") == []
+
+
+def test_a_table_keeps_names_whole_and_away_from_the_terminal(sqlite_store):
+    store_night(sqlite_store, 0, [result(case_name="[red]\x1b[2J" + "x" * 200)])
+    lines = cli("sql", "SELECT case_name, value FROM v_measurements").stdout.splitlines()
+    assert lines[2] == "[red]\\x1b[2J" + "x" * 200 + "  1e+10"
+
+
+def test_samples_can_be_unpacked(store):
+    store_night(store, 0, [result(samples_ns=(5, 7))])
+    unpack = "json_each" if store.path else "json_array_elements"
+    query = f"SELECT s.value FROM measurement_details, {unpack}(samples_ns) s"
+    assert ask(query) == [{"value": 5}, {"value": 7}]
+
+
+def test_sql_cannot_write(store, tmp_path):
+    store_night(store, 0, [result()])
+    before = ask("SELECT * FROM planned_slots")
+    for statement in (
+        "DELETE FROM planned_slots",
+        "DROP VIEW v_measurements",
+        "SELECT 1; DELETE FROM planned_slots",
+        "SELECT 1; COMMIT; DELETE FROM planned_slots",
+        "WITH x AS (SELECT 1) DELETE FROM planned_slots",
+        "WITH x AS (DELETE FROM planned_slots RETURNING 1) SELECT * FROM x",
+        "EXPLAIN ANALYZE DELETE FROM planned_slots",
+        "SELECT * INTO copied FROM runs",
+        "SELECT nextval('series_id_seq')",
+        "SELECT pg_reload_conf()",
+        "PRAGMA user_version = 7",
+        f"ATTACH '{tmp_path}/other' AS other",
+        f"/* SELECT */ VACUUM INTO '{tmp_path}/other'",
+        f"COPY runs TO '{tmp_path}/other'",
+        "",
+    ):
+        answer = cli("sql", statement)
+        assert (answer.returncode, answer.stderr.count("\n")) == (2, 1), statement
+    assert ask("SELECT * FROM planned_slots") == before
+    assert not (tmp_path / "other").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["SELECT * FROM v_nothing"], "v_nothing"),
+        (["SELECT 1 AS a, 2 AS a", "--json"], "two columns are named 'a'"),
+        (
+            [
+                "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT max(i) FROM n",
+                "--timeout-s=0.05",
+            ],
+            "more than 0.05 s",
+        ),
+    ],
+)
+def test_a_bad_query_is_one_line(store, words, cause):
+    answer = cli("sql", *words)
+    assert (answer.returncode, answer.stderr.count("\n")) == (2, 1)
+    assert cause in answer.stderr
+
+
+def test_db_upgrade_says_what_it_did(database_url):
+    with Store(database_url) as store:
+        upgrade(store, "0001")
+    output = cli("db", "upgrade").stdout
+    assert f"from schema 0001 to {revisions()[-1]}" in output
+    assert (".backup" in output) == (store.path is not None)
+    assert "is up to date" in cli("db", "upgrade").stdout
+    assert ask("SELECT * FROM v_latest") == []
