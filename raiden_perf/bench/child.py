@@ -18,7 +18,7 @@ from raiden_perf.devices import open_device
 from raiden_perf.errors import ExitStatus, RaidenPerfError, RunError
 from raiden_perf.model.jobs import RESULTS_DIR, Finding
 from raiden_perf.model.results import ResultDocument
-from raiden_perf.resources import write_atomically
+from raiden_perf.resources import PACKAGE_DIR, write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +38,7 @@ def main() -> None:
     if stage.folder is not None:
         logging.basicConfig(format=LOG_FORMAT)
         logging.getLogger("raiden_perf").setLevel(logging.INFO)
+        log.info("%s runs %s for %s", sys.executable, PACKAGE_DIR, stage.framework)
     status = ExitStatus.FAILED
     try:
         run_stage(stage, token, tell)

@@ -15,11 +15,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, Self
 
-import raiden_perf
 from raiden_perf.errors import RunError
 from raiden_perf.model.base import Model
 from raiden_perf.model.jobs import Finding, Job
 from raiden_perf.model.pools import Framework
+from raiden_perf.resources import PACKAGE_DIR
 
 #: Beside `peer_timeout_s`, for the peer to start its next process.
 START_GRACE_S = 20
@@ -29,15 +29,14 @@ _FIRST_CONTACT_S = 900
 # Another Python runs this very package if it can load its compiled part, so that the build under
 # test is the one measured. Adding our folder to its path would bring our frameworks too.
 _BOOTSTRAP = """\
-import importlib.util, os, sys
-tag, *folders = sys.argv[3:]
+import importlib.machinery, sys
+tag, folder = sys.argv[3:]
+class ParentsPackage:
+    def find_spec(name, path=None, target=None):
+        if name.partition(".")[0] == "raiden_perf":
+            return importlib.machinery.PathFinder.find_spec(name, path or [folder])
 if tag == sys.implementation.cache_tag:
-    init = next(f for d in folders if os.path.exists(f := os.path.join(d, "__init__.py")))
-    spec = importlib.util.spec_from_file_location(
-        "raiden_perf", init, submodule_search_locations=folders
-    )
-    sys.modules["raiden_perf"] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules["raiden_perf"])
+    sys.meta_path.insert(0, ParentsPackage)
 from raiden_perf.bench.child import main
 main()
 """
@@ -124,7 +123,7 @@ class Child:
         self._events, write_end = os.pipe()
         lifeline, self._lifeline = os.pipe()
         pipes = (write_end, lifeline)
-        package = [sys.implementation.cache_tag, *raiden_perf.__path__]
+        package = [sys.implementation.cache_tag, str(PACKAGE_DIR.parent)]
         try:
             self._process = subprocess.Popen(
                 [Path(python).expanduser(), "-P", "-c", _BOOTSTRAP, *map(str, pipes), *package],
