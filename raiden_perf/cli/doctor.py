@@ -11,11 +11,11 @@ from raiden_perf.errors import ExitStatus
 from raiden_perf.model.config import load_config
 from raiden_perf.model.jobs import Finding
 from raiden_perf.pipeline.doctor import (
-    STANDING_PROVIDERS,
     check_database,
     check_notifications,
     check_pool,
 )
+from raiden_perf.pipeline.hosts import STANDING_PROVIDERS
 
 _STYLES = {"ok": "", "warning": "yellow", "error": "bold red"}
 

@@ -51,7 +51,7 @@ def parse_source(text: str, folder: Path) -> Source:
         if not _checked_url_path(text, ("https", "http")).endswith(".whl"):
             raise UsageError(f"{text} is not a wheel; a git URL starts with git+")
         return Source("url", text)
-    if "/" in text or text.endswith(".whl") or text in (".", "~"):
+    if "/" in text or text.endswith(".whl") or (text and (folder / text).is_dir()):
         return Source("path", os.path.realpath(folder / os.path.expanduser(text)))  # noqa: PTH111
     if not _NAME.fullmatch(text):
         raise UsageError(f"'{text}' is not a build; give {_FORMS}")

@@ -9,14 +9,13 @@ from raiden_perf.model.config import LoadedConfig
 from raiden_perf.model.jobs import Finding
 from raiden_perf.model.requests import NightlyRequest
 from raiden_perf.pipeline.context import PoolRun, now, run_dir
+from raiden_perf.pipeline.hosts import STANDING_PROVIDERS
 from raiden_perf.pipeline.notify import destination_problems
 from raiden_perf.pipeline.planning import Planner, name_run, record_plan
 from raiden_perf.pipeline.steps import finish
 from raiden_perf.store import StoreError, open_store
 from raiden_perf.store.operations import Deployment, LeaseRecord
 
-#: Hosts of these providers exist anyway. The others would be created, and billed.
-STANDING_PROVIDERS = ("local", "ssh")
 _LEASE_S = 3600
 _BUSY_HOST_PATIENCE_S = 10
 

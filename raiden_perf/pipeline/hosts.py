@@ -12,6 +12,10 @@ from raiden_perf.workers.base import HostLostError, NoCapacityError
 
 #: Deleting a TPU takes minutes. After this long the watchdog takes over.
 RELEASE_TIMEOUT_S = 1200
+#: Hosts of these providers exist anyway. The others are created for each lease, and billed.
+STANDING_PROVIDERS = ("local", "ssh")
+#: What a host that is created may take to boot, once there is capacity for it.
+_BOOT_TIMEOUT_S = 1200
 
 
 def name_lease(run_id: str, pool: str) -> str:
@@ -90,6 +94,8 @@ def _acquire(work: PoolRun, record: LeaseRecord) -> Waiting | None:
         work.tell(f"leased {acquisition.detail}")
         return None
     limit_s = work.settings.capacity_timeout_s
+    if record.provider not in STANDING_PROVIDERS:
+        limit_s += _BOOT_TIMEOUT_S
     if seconds_since(record.state_since) > limit_s:
         raise NoCapacityError(f"no capacity within {limit_s:g} s: {acquisition.detail}")
     return Waiting(f"waiting for hosts: {acquisition.detail}")

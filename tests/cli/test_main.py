@@ -37,7 +37,7 @@ def test_bad_usage_is_one_line_and_starts_nothing(sqlite_store, home, words, mes
 
 def test_a_case_too_large_for_the_memory_is_refused(tmp_path):
     suite = tmp_path / "huge.toml"
-    suite.write_text('[[cases]]\nbenchmark = "h2h"\nnum_layers = 1000000\n')
+    suite.write_text('[[cases]]\nbenchmark = "h2h"\nnum_layers = 60000\n')
     done = cli("nightly", "--suite", suite)
     assert done.returncode == 2
     assert "is free" in done.stderr

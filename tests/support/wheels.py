@@ -17,6 +17,28 @@ def copy_checkout(destination):
     return destination
 
 
+def slow_down_h2d(source, speed):
+    """Make the engine's H2D copy, and nothing else, run at this share of its speed."""
+    path = source / "native" / "src" / "device.cc"
+    copy = "  copier.copy(host, {*cache_, blocks});\n"
+    text = path.read_text()
+    assert text.count(copy) == 1
+    slower = f"""
+        const auto start = std::chrono::steady_clock::now();
+        {copy}
+        const auto end = start + (std::chrono::steady_clock::now() - start) / {speed:f};
+        while (std::chrono::steady_clock::now() < end) continue;
+    """
+    path.write_text("#include <chrono>\n" + text.replace(copy, slower))
+
+
+def good_and_slow_wheels(folder, speed):
+    source = copy_checkout(folder / "source")
+    good = build_wheel(source, folder / "good")
+    slow_down_h2d(source, speed)
+    return good, build_wheel(source, folder / "slow")
+
+
 def build_wheel(source, folder):
     """Builds of one source folder share their object files."""
     command = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--no-build-isolation"]

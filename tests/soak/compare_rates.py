@@ -1,0 +1,56 @@
+"""How often a build check finds a 15 % slowdown, and how often it finds one that is not there.
+
+    python -m tests.soak.compare_rates FOLDER
+
+Both builds are real wheels. The checks take the DAG's steps without Airflow, to save time.
+"""
+
+import os
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import tests.conftest  # noqa: F401 (keeps the frameworks away from the cloud's metadata server)
+from raiden_perf.model.requests import BuildCheckRequest
+from tests.support.pipeline import Night, configure, query
+from tests.support.wheels import good_and_slow_wheels
+
+SLOWER_CHECKS, SAME_CHECKS = 10, 20
+BUDGET_S = 45
+CASE = {
+    "benchmark": "dma",
+    "dtype": "fp32",
+    "shape": [32, 32, 2, 8, 128],
+    "num_layers": 4,
+    "sampling": {"budget_s": 0.15, "min_samples": 9, "warmups": 2},
+}
+
+
+def check(new, old):
+    run = Night(BuildCheckRequest, build=str(new), against=str(old), budget_s=BUDGET_S)
+    outcome = run.finish(work=("lease", "provision", "compare"), then=("ingest",))
+    rows = query(
+        "SELECT metric, outcome, ratio, rounds FROM v_comparisons "
+        f"WHERE run_id = '{run.run_id}' ORDER BY metric"
+    )
+    cells = [f"{row.metric[:3]} {row.outcome} {row.ratio:.2f} ({row.rounds})" for row in rows]
+    print(outcome.status.name, *cells, sep="; ", flush=True)
+    return outcome.status.name
+
+
+def main(folder):
+    good, slow = good_and_slow_wheels(folder / "builds", 0.85)
+    os.environ["RAIDEN_PERF_HOME"] = str(folder / "home")
+    with pytest.MonkeyPatch.context() as patch:
+        configure(folder, patch, [CASE], extra={"builds": {"allow": ["builds"]}})
+        slower = Counter(check(slow, good) for _ in range(SLOWER_CHECKS))
+        same = Counter(check(good, good) for _ in range(SAME_CHECKS))
+    print(f"15 % slower: found {slower['REGRESSION']} of {SLOWER_CHECKS} times")
+    print(f"against itself: called slower {same['REGRESSION']} of {SAME_CHECKS} times")
+    return slower["REGRESSION"] >= 0.9 * SLOWER_CHECKS and same["OK"] >= 0.95 * SAME_CHECKS
+
+
+if __name__ == "__main__":
+    sys.exit(0 if main(Path(sys.argv[1]).absolute()) else 1)
