@@ -29,6 +29,9 @@ def retry_only_if_it_may_help() -> Iterator[None]:
         raise
     except RaidenPerfError as error:
         raise AirflowFailException(str(error)) from None
+    except Exception as error:
+        tell("", f"a step crashed: {error!r}; Airflow's log has the traceback")
+        raise
 
 
 def _take(step: str, target: dict[str, str]) -> Waiting | None:

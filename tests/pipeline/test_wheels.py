@@ -64,9 +64,7 @@ def test_compare_finds_the_slower_hop(wheels, tmp_path, monkeypatch):
 ROUNDS = "SELECT build FROM measurements GROUP BY round, build ORDER BY round"
 
 
-def test_a_slower_build_is_regressed_on_its_first_night(
-    wheels, tmp_path, monkeypatch, sqlite_store
-):
+def test_a_slower_build_is_regressed_that_night(wheels, tmp_path, monkeypatch, sqlite_store):
     good, slow = wheels
     extra = {"builds": {"allow": [good.parents[1]]}, "limits": {"collapse_pct": 100}}
     configure(tmp_path, monkeypatch, [DMA], extra=extra, confirm_budget_s=90)
