@@ -15,6 +15,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from pydantic import ValidationError
+
 from raiden_perf.bench.stages import Child, Event, plan_stages
 from raiden_perf.errors import ExitStatus, RaidenPerfError, RunError, UsageError
 from raiden_perf.model.base import parse
@@ -88,7 +90,7 @@ def main(arguments: list[str]) -> ExitStatus:
 
 
 def _supervise(folder: Path, progress: ProgressFile) -> None:
-    job = _read_job(folder / JOB_FILE)
+    job = read_job(folder / JOB_FILE)
     _stop_on_signals(job.settings.timeout_s)
     progress.update()
     if not (token := sys.stdin.readline().strip()):
@@ -100,9 +102,9 @@ def _supervise(folder: Path, progress: ProgressFile) -> None:
                 _record(event, progress)
 
 
-def _read_job(path: Path) -> Job:
+def read_job(path: Path) -> Job:
     try:
-        job: Job = parse(Job, json.loads(path.read_bytes()), str(path))
+        job: Job = parse(Job, _without_newer_fields(json.loads(path.read_bytes())), str(path))
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:
@@ -110,6 +112,20 @@ def _read_job(path: Path) -> Job:
     if job.role == "receiver" and job.sender_address is None:
         raise UsageError(f"{path}: a receiver's job needs sender_address")
     return job
+
+
+def _without_newer_fields(data: Any) -> Any:
+    """An old build is rerun by a newer pipeline. What it ignores in a case shows in its name."""
+    try:
+        Job.model_validate(data)
+    except ValidationError as error:
+        for *parents, key in (e["loc"] for e in error.errors() if e["type"] == "extra_forbidden"):
+            table = data
+            for part in parents:
+                # The rest are the tags of unions.
+                table = table[part] if isinstance(part, int) or part in table else table
+            log.warning("this build does not know the job's %s = %s", key, table.pop(key))
+    return data
 
 
 def _stop_on_signals(timeout_s: float) -> None:

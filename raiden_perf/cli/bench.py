@@ -75,6 +75,7 @@ def h2h(
     block_size: Annotated[int | None, Option(help="In bytes. Default: 1048576.")] = None,
     num_blocks: Annotated[int | None, Option(help="In a layer. Default: 64.")] = None,
     dtype: Annotated[str | None, Option(help="Of the cache of --model.")] = None,
+    peer_control_ip: Annotated[str, Option(help="--peer, but a receiver ignores it.")] = "",
     busy_poll: Annotated[bool, Option("--busy-poll", help="Spin before sleeping.")] = False,
 ) -> None:
     """Host memory to host memory: the wire's ceiling."""
@@ -82,7 +83,9 @@ def h2h(
     fields |= given(parallelism=peering.parallelism, busy_poll=busy_poll)
     cases = choose_cases("h2h", fields, common)
     if peering.role and not peering.data:
-        peering = replace(peering, data=ALL)
+        peering = replace(peering, data_interface=ALL)
+    if peer_control_ip and peering.role != "receiver":
+        peering = replace(peering, peer=peer_control_ip)
     _run(cases, common, "cpu", peering, _one_side(peering, default_port=9999))
 
 
@@ -118,12 +121,15 @@ def d2d_read(
     fields |= given(shape=parse_shape(shape), num_blocks=num_blocks, block_size=block_size)
     fields |= given(parallelism=peering.parallelism, num_slots=num_slots)
     cases = choose_cases("d2d_read", fields, common)
+    # As in TPU Sync's scripts, the sender always listens.
+    if peering.role == "sender":
+        peering = replace(peering, peer=None)
     side = _one_side(peering, default_port=50051)
     if side and side.role == "receiver" and side.peer_host is None:
         raise UsageError("the receiver needs --peer, the sender's HOST:PORT")
     if upstream_coordination:
         if side is None or side.peer_host is not None:
-            raise UsageError("--upstream-coordination needs --role sender, and no --peer")
+            raise UsageError("--upstream-coordination needs --role sender")
         side = replace(side, serves_upstream=True)
     if enable_metrics:
         os.environ["ENABLE_RAIDEN_METRICS"] = "true"

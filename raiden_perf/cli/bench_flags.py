@@ -95,12 +95,7 @@ class Peering:
     ] = None
     peer: Annotated[
         str | None,
-        Option(
-            "--peer",
-            "--peer-control-ip",
-            metavar="HOST[:PORT]",
-            help="Call the other side here. The side without it listens.",
-        ),
+        Option(metavar="HOST[:PORT]", help="Call the other side here, in place of listening."),
     ] = None
     port: Annotated[
         int | None,
@@ -112,23 +107,16 @@ class Peering:
             help="The control port. Default: 9999 for h2h, 50051 for d2d-read.",
         ),
     ] = None
-    control: Annotated[
-        str | None,
+    control_interface: Annotated[str, Option(help="Listen only there. Default: everywhere.")] = ""
+    control_ip: Annotated[str, Option(help="The same, by its address.")] = ""
+    data_interface: Annotated[
+        str,
         Option(
-            "--control-interface",
-            "--control-ip",
-            help="This host's interface or address for control. Default: all.",
+            help="The NICs for data, with commas, or `all` to discover them. "
+            "Default: all for h2h, and that of the control connection for d2d-read.",
         ),
-    ] = None
-    data: Annotated[
-        str | None,
-        Option(
-            "--data-interface",
-            "--data-ip",
-            help="Interfaces or addresses for data, with commas, or `all` to discover them. "
-            "Default: all for h2h between hosts, else that of control.",
-        ),
-    ] = None
+    ] = ""
+    data_ip: Annotated[str, Option(help="The same, by their addresses.")] = ""
     data_port: Annotated[int, Option(min=0, max=65535, help="0 is any free port.")] = 0
     parallelism: Annotated[int | None, Option(help="Streams on each link. Default: 1.")] = None
     congestion_control: Annotated[str | None, Option(help="Default: the system's.")] = None
@@ -140,6 +128,14 @@ class Peering:
     tls_ca: Annotated[Path | None, Option(help="Who signed the certificate, for the caller.")] = (
         None
     )
+
+    @property
+    def control(self) -> str:
+        return self.control_interface or self.control_ip
+
+    @property
+    def data(self) -> str:
+        return self.data_interface or self.data_ip
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,7 @@ def worker_settings(framework: str | None, device: str, peering: Peering) -> Wor
         )
     settings = {
         "devices": {framework: device} if framework else {},
-        "data_interfaces": re.findall(r"[^,\s]+", peering.data or ""),
+        "data_interfaces": re.findall(r"[^,\s]+", peering.data),
         "data_port": peering.data_port,
         "congestion_control": peering.congestion_control,
         "peer_timeout_s": peering.timeout_s,

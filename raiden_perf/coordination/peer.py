@@ -14,6 +14,7 @@ from raiden_perf.errors import RunError
 M = TypeVar("M", bound=BaseModel)
 
 _CLOSE_TIMEOUT_S = 5
+_FAREWELL = "farewell"
 
 
 class PeerLostError(RunError):
@@ -104,7 +105,10 @@ class Peer:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exc_info: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # Whichever side's account is read first, it then names the real cause.
+        if error is not None:
+            self._outbox.put(Frame(kind=_FAREWELL, body=str(error) or type(error).__name__))
         self.close()
 
     def _peek(self) -> Frame:
@@ -124,7 +128,10 @@ class Peer:
         detail = ""
         try:
             for frame in incoming:
-                self._inbox.put(frame)
+                if frame.kind == _FAREWELL:
+                    self._inbox.put(PeerLostError(f"{self.name} gave up: {frame.body}"))
+                else:
+                    self._inbox.put(frame)
         except grpc.RpcError as error:
             # Only the caller's end is told why.
             detail = f" ({error.details()})" if isinstance(error, grpc.Call) else ""

@@ -1,8 +1,8 @@
 """What the pipeline and a worker tell each other, as files in the job's folder.
 
 A worker is `python -m raiden_perf.bench.worker JOB_DIR`, with the attempt's token as the
-first line of its standard input. Workers of older builds read these too, so a field is only
-ever added, with a default.
+first line of its standard input. The two may be of different builds, so a field is only ever
+added, with a default, and each ignores the fields that it does not know.
 """
 
 from typing import Literal
@@ -11,6 +11,7 @@ from raiden_perf.model.base import Model
 from raiden_perf.model.cases import Case
 from raiden_perf.model.cases import Role as Role
 from raiden_perf.model.pools import Framework, WorkerSettings
+from raiden_perf.model.results import FROM_ANY_BUILD
 
 ROLES: tuple[Role, ...] = ("sender", "receiver")
 
@@ -43,6 +44,8 @@ class Job(Model):
 class Finding(Model):
     """The outcome of one of `doctor`'s checks."""
 
+    model_config = FROM_ANY_BUILD
+
     check: str
     level: Literal["ok", "warning", "error"]
     message: str
@@ -52,6 +55,8 @@ class Finding(Model):
 
 class Progress(Model):
     """The worker's own account, rewritten at each case and at least every two seconds."""
+
+    model_config = FROM_ANY_BUILD
 
     state: Literal["running", "done", "failed"] = "running"
     #: Rises while the worker is alive; a count, so that the hosts' clocks do not matter.

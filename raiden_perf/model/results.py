@@ -3,17 +3,21 @@
 from datetime import UTC, datetime
 from typing import Literal, Self
 
-from pydantic import AwareDatetime, Field, JsonValue, model_validator
+from pydantic import AwareDatetime, ConfigDict, Field, JsonValue, model_validator
 
 from raiden_perf.model.base import Model
 from raiden_perf.model.series import SeriesKey, Slot
 
 Status = Literal["ok", "failed", "corrupt", "missing", "unsupported"]
 Better = Literal["higher", "lower"]
+#: For what workers write: the build under test may be newer than the pipeline that reads it.
+FROM_ANY_BUILD = ConfigDict(extra="ignore")
 
 
 class Summary(Model):
     """The statistics of a result's samples; intervals are 95 % confidence intervals."""
+
+    model_config = FROM_ANY_BUILD
 
     count: int
     median_ns: float
@@ -27,6 +31,8 @@ class Summary(Model):
 
 class Result(Slot):
     """One measured figure, or the reason why there is none."""
+
+    model_config = FROM_ANY_BUILD
 
     status: Status
     reason: str = ""
@@ -71,6 +77,8 @@ class Result(Slot):
 
 
 class ResultDocument(Model):
+    model_config = FROM_ANY_BUILD
+
     schema_version: Literal[1] = 1
     #: The machine and the software that measured, as nested tables.
     environment: dict[str, JsonValue] = {}

@@ -36,5 +36,6 @@ class SeriesKey(Slot):
         """The parts joined by `/`. Only the case's name may hold a bare `/`, so it is unique."""
         rest = (self.metric, self.engine, self.framework, self.role, self.cache_mode)
         place = (self.pool, self.hardware, self.link)
-        escaped = [quote(part, safe=" +:()") or "-" for part in (*rest, *place)]
+        special = {"": "-", "-": "%2D"}
+        escaped = [special.get(part) or quote(part, safe=" +:()") for part in (*rest, *place)]
         return "/".join([self.benchmark, self.case_name, *escaped, f"v{self.method_version}"])

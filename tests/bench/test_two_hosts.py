@@ -1,13 +1,11 @@
 """A sender and a receiver in two network namespaces that two links join."""
 
-import json
 import subprocess
 
 import pytest
 
 from raiden_perf.model.cases import H2hCase
-from tests.support.cli import COMMAND
-from tests.support.jobs import QUICK, Worker, make_job
+from tests.support.jobs import QUICK, Worker, bench_by_hand, make_job
 from tests.support.namespaces import system_tool, two_hosts
 
 pytestmark = pytest.mark.full
@@ -21,22 +19,6 @@ PAYLOAD_BYTES = 32 * 2**20
 def network():
     with two_hosts(links=2) as network:
         yield network
-
-
-def by_hand(network, shared, first, second):
-    """Each host's exit status, results and error output."""
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    flags = ("bench", *shared, "--budget_s=0.01", "--json")
-    sides = [
-        subprocess.Popen(host.command(*COMMAND, *flags, *own), **pipes)
-        for host, own in zip(network.hosts, (first, second), strict=True)
-    ]
-    outputs = [side.communicate() for side in sides]
-    assert all(output for output, _ in outputs), outputs
-    return [
-        (side.returncode, json.loads(output)["results"][0])
-        for side, (output, _) in zip(sides, outputs, strict=True)
-    ]
 
 
 def sent_bytes(host, interface):
@@ -53,7 +35,7 @@ def sent_bytes(host, interface):
     ids=["h2h", "d2d-read"],
 )
 def test_the_bytes_are_striped_over_both_links(network, shared, sender_flags, receiver_flags):
-    sides = by_hand(
+    sides = bench_by_hand(
         network, shared, ["--role=sender", *sender_flags], ["--role=receiver", *receiver_flags]
     )
     (status, result), _ = sides
@@ -71,7 +53,9 @@ def test_the_bytes_are_striped_over_both_links(network, shared, sender_flags, re
 def test_a_nic_that_fails_fails_the_case_on_both_sides(network):
     network.cut(link=1)
     shared = (*H2H, "--data_interface=data0,data1", "--timeout_s=15")
-    sides = by_hand(network, shared, ["--role=sender"], ["--role=receiver", "--peer=10.77.0.1"])
+    sides = bench_by_hand(
+        network, shared, ["--role=sender"], ["--role=receiver", "--peer=10.77.0.1"]
+    )
     for status, result in sides:
         assert (status, result["status"]) == (3, "failed")
         assert "10.77.1.2" in result["reason"]
@@ -81,7 +65,7 @@ def test_a_read_runs_over_ipv6(network):
     for number, host in enumerate(network.hosts, start=1):
         address = ["address", "add", f"fd77::{number}/64", "dev", "data0", "nodad"]
         subprocess.run([system_tool("ip"), "-n", host.name, *address], check=True)
-    _, (status, result) = by_hand(
+    _, (status, result) = bench_by_hand(
         network, READ, ["--role=sender"], ["--role=receiver", "--peer=[fd77::1]:50051"]
     )
     assert (status, result["link"]) == (0, "network")

@@ -1,6 +1,7 @@
 """The worker as providers start it: real processes, really killed and frozen."""
 
 import contextlib
+import json
 import signal
 import socket
 import subprocess
@@ -11,6 +12,7 @@ import psutil
 import pytest
 
 from raiden_perf.bench.stages import plan_stages
+from raiden_perf.bench.worker import read_job
 from raiden_perf.model.cases import D2dReadCase, DmaCase, H2hCase
 from raiden_perf.model.suites import FRAMEWORKS, load_suite
 from tests.support import tpu_sync
@@ -228,6 +230,14 @@ def test_an_interpreter_that_cannot_run_is_named(tmp_path):
     job = make_job("sender", [], 0, preflight=True, interpreters={"numpy": "/absent/python"})
     with Worker(tmp_path, job) as worker:
         assert "cannot start /absent/python for numpy" in worker.finish().error
+
+
+def test_a_job_from_a_newer_pipeline_is_understood(tmp_path):
+    job = make_job("sender", [H2H, DMA], 0)
+    newer = job.model_dump(mode="json") | {"priority": 1}
+    newer["settings"]["new_setting"] = newer["cases"][1]["sampling"]["new_rule"] = 0
+    (tmp_path / "job.json").write_text(json.dumps(newer))
+    assert read_job(tmp_path / "job.json") == job
 
 
 def test_a_job_without_a_token_is_refused(tmp_path):

@@ -109,6 +109,14 @@ def test_last_words_arrive_and_then_the_loss_is_reported(leaver):
                 peers[1 - leaver].receive(Note)
 
 
+def test_a_side_that_fails_tells_the_other_why():
+    with connected() as (one, other):
+        with pytest.raises(UsageError), one:
+            raise UsageError("no such NIC")
+        with pytest.raises(PeerLostError, match=f"the other at {HOST} gave up: no such NIC"):
+            other.receive(Note)
+
+
 def test_an_unexpected_message_is_kept_and_an_exchange_restores_the_step():
     with connected() as (one, other):
         one.send(Note(text="stale"))

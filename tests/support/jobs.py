@@ -1,6 +1,7 @@
 """Real workers, started by hand."""
 
 import contextlib
+import json
 import os
 import signal
 import socket
@@ -13,6 +14,7 @@ from raiden_perf.model.cases import Sampling
 from raiden_perf.model.jobs import JOB_FILE, LOG_FILE, PROGRESS_FILE, RESULTS_DIR, Job, Progress
 from raiden_perf.model.pools import WorkerSettings
 from raiden_perf.model.results import ResultDocument
+from tests.support.cli import COMMAND
 from tests.support.waiting import wait_for
 
 TOKEN = "the-token-of-this-attempt"
@@ -111,3 +113,19 @@ def start_pair(folder, cases, *, env=None, **job):
         Worker(folder / "receiver", make_job("receiver", cases, port, **job), env=env) as receiver,
     ):
         yield sender, receiver
+
+
+def bench_by_hand(network, shared, first, second):
+    """Run `raiden-perf bench` on two namespaces, and return each one's exit status and result."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    flags = ("bench", *shared, "--budget_s=0.01", "--json")
+    sides = [
+        subprocess.Popen(host.command(*COMMAND, *flags, *own), **pipes)
+        for host, own in zip(network.hosts, (first, second), strict=True)
+    ]
+    outputs = [side.communicate() for side in sides]
+    assert all(output for output, _ in outputs), outputs
+    return [
+        (side.returncode, json.loads(output)["results"][0])
+        for side, (output, _) in zip(sides, outputs, strict=True)
+    ]
