@@ -2,30 +2,30 @@
 
 from fnmatch import fnmatchcase
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from raiden_perf.model.base import Model
 
 
-class SeriesLimits(BaseModel):
+class SeriesLimits(Model):
     """The limits that hold for one series."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
+    #: Smaller changes are never reported, however steady the series.
     min_effect_pct: float = Field(default=2.5, gt=0, lt=100)
-    """Smaller changes are never reported, however steady the series."""
+    #: Earlier nights that a series needs before it has a baseline.
     min_nights: int = Field(default=5, ge=3, le=40)
-    """Earlier nights that a series needs before it has a baseline."""
+    #: Nights that a step must last before it is a regression.
     confirm_nights: int = Field(default=3, ge=1, le=15)
-    """Nights that a step must last before it is a regression."""
+    #: Distance from the baseline, in units of noise, that makes one night suspect.
     suspect_sigmas: float = Field(default=3.0, gt=0)
-    """Distance from the baseline, in units of noise, that makes one night suspect."""
+    #: Log-likelihood ratio that confirms a step. Higher is slower and surer.
     step_evidence: float = Field(default=9.0, gt=0)
-    """Log-likelihood ratio that confirms a step. Higher is slower and surer."""
+    #: Gradual loss, from the best level of the current regime, that is a regression.
     drift_pct: float = Field(default=5.0, gt=0, lt=100)
-    """Gradual loss, from the best level of the current regime, that is a regression."""
+    #: Loss of speed that is a regression on its first night. 100 turns this off.
     collapse_pct: float = Field(default=60.0, gt=0, le=100)
-    """Loss of speed that is a regression on its first night. 100 turns this off."""
+    #: Worst acceptable value, in base units: a maximum where lower is better.
     floor: float | None = None
-    """Worst acceptable value, in base units: a maximum where lower is better."""
 
 
 class Override(SeriesLimits):

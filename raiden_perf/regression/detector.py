@@ -10,9 +10,10 @@ from raiden_perf.regression.memory import WINDOW_NIGHTS, Alert, Memory, Night
 from raiden_perf.regression.scale import loss_of, median
 from raiden_perf.regression.verdicts import AlertKind, Cause, Judgement
 
-# Noise from n moves is widened by 1 + this / n, about the upper end of its 90 % interval
-# while n is small: a few nights that happen to agree must not make the next ones look wild.
-_DOUBT_NIGHTS = 6
+# A few nights that happen to agree must not make the next ones look wild, so noise from n moves
+# is widened by 1 + k / n. The first k follows Student's t; an alert costs more than a rerun.
+_SUSPECT_DOUBT = 4
+_ALERT_DOUBT = 10
 _DRIFT_NIGHTS = 20
 # A lucky streak that became the baseline would make the return to normal a regression.
 _IMPROVEMENT_PATIENCE = 2
@@ -64,7 +65,7 @@ class Detector:
         open_before = len(memory.alerts)
         if sigma is not None:
             self._follow_step(judgement, sigma)
-            self._follow_drift(sigma)
+            self._follow_drift(sigma * self._doubt(_ALERT_DOUBT))
         if len(memory.alerts) == open_before:
             self._open_at_once(judgement, rerun)
         opened = memory.alerts[-1] if len(memory.alerts) > open_before else None
@@ -101,10 +102,11 @@ class Detector:
         moves = self.memory.moves
         if len(moves) + 1 < self._limits.min_nights:
             return None
-        return max(scale.sigma_of_moves(moves), self._min_loss / 10) * self._doubt()
+        # A constant series has no noise at all, which no statistic can be divided by.
+        return max(scale.sigma_of_moves(moves), self._min_loss / 10)
 
-    def _doubt(self) -> float:
-        return 1 + _DOUBT_NIGHTS / len(self.memory.moves)
+    def _doubt(self, nights: int) -> float:
+        return 1 + nights / max(1, len(self.memory.moves))
 
     def _remember(self, night: Night) -> None:
         memory, level = self.memory, self._level(night.value)
@@ -126,20 +128,28 @@ class Detector:
         if not self._provisional:
             return Judgement("no_baseline", len(before))
         spread = scale.sigma_of_spread([self._level(value) for value in self._provisional])
-        sigma = max(spread, _PROVISIONAL_LOSS / self._limits.suspect_sigmas)
-        judgement = self._against(night, median(self._provisional), len(self._provisional), sigma)
+        allowed = max(self._min_loss, _PROVISIONAL_LOSS, self._limits.suspect_sigmas * spread)
+        judgement = self._within(night, median(self._provisional), len(self._provisional), allowed)
         judgement.provisional = True
-        judgement.noise_pct = judgement.detectable_pct = None
         if judgement.verdict == "ok":
             judgement.verdict = "no_baseline"
         return judgement
 
     def _against(self, night: Night, baseline: float, nights: int, sigma: float) -> Judgement:
         limits = self._limits
-        allowed = max(self._min_loss, limits.suspect_sigmas * sigma)
+        allowed = limits.suspect_sigmas * sigma * self._doubt(_SUSPECT_DOUBT)
+        judgement = self._within(night, baseline, nights, max(self._min_loss, allowed))
         detectable = steps.smallest_step(
-            sigma, nights=limits.confirm_nights, nights_before=nights, needed=limits.step_evidence
+            sigma * self._doubt(_ALERT_DOUBT),
+            nights=limits.confirm_nights,
+            nights_before=nights,
+            needed=limits.step_evidence,
         )
+        judgement.noise_pct = 100 * sigma
+        judgement.detectable_pct = -100 * math.expm1(-max(self._min_loss, detectable))
+        return judgement
+
+    def _within(self, night: Night, baseline: float, nights: int, allowed: float) -> Judgement:
         is_bad = self._level(night.value) - self._level(baseline) > allowed
         return Judgement(
             verdict="suspect" if is_bad else "ok",
@@ -147,8 +157,6 @@ class Detector:
             baseline=baseline,
             limit=self._worsened(baseline, allowed),
             change_pct=scale.change_pct(night.value, baseline),
-            noise_pct=100 * sigma,
-            detectable_pct=-100 * math.expm1(-max(self._min_loss, detectable)),
             missed=baseline if is_bad else None,
         )
 
@@ -170,7 +178,7 @@ class Detector:
         settled = levels[: -steps.LOOK_BACK_NIGHTS // 2] or levels[:1]
         if abs(median(levels[-limits.confirm_nights :]) - median(settled)) < self._min_loss / 2:
             return
-        step = steps.likeliest_step(levels, sigma, self._doubt())
+        step = steps.likeliest_step(levels, sigma, self._doubt(_ALERT_DOUBT))
         if step is None or not self._is_confirmed(step):
             return
         alerts, after = self.memory.alerts, self.memory.regime[-step.nights :]
@@ -214,7 +222,7 @@ class Detector:
 
     def _open_at_once(self, tonight: Judgement, rerun: Rerun | None) -> None:
         """Open an alert on the word of one night, where that is enough."""
-        memory, floor = self.memory, self._limits.floor
+        memory = self.memory
         value = memory.regime[-1].value
         has_baseline = tonight.baseline is not None and not tonight.provisional
         doubted = rerun is not None and rerun.cause == "noise"
@@ -225,7 +233,7 @@ class Detector:
         elif has_baseline and self._collapsed(tonight.missed) and not doubted:
             self._open("collapse", 1)
         elif self._past_floor(value) and not memory.alerts and not memory.floor_waived:
-            self._open("floor", 1, fallback=floor)
+            self._open("floor", 1)
 
     def _collapsed(self, missed: float | None) -> bool:
         if missed is None:
@@ -233,7 +241,7 @@ class Detector:
         speed_kept = math.exp(self._level(missed) - self._levels[-1])
         return speed_kept < 1 - self._limits.collapse_pct / 100
 
-    def _open(self, kind: AlertKind, nights: int, fallback: float | None = None) -> Alert:
+    def _open(self, kind: AlertKind, nights: int) -> Alert:
         """Open an alert whose bad nights are the last `nights`, and start a regime with them."""
         before, after = self.memory.regime[:-nights], self.memory.regime[-nights:]
         value = median([night.value for night in after])
@@ -242,7 +250,7 @@ class Detector:
             first_bad=after[0].id,
             raised=after[-1].id,
             last_good=before[-1].id if before else None,
-            baseline=median([night.value for night in before] or [fallback or 0.0]),
+            baseline=median([night.value for night in before] or [self._limits.floor or 0.0]),
             value=value,
             nights_bad=nights,
             before=before,
@@ -278,12 +286,15 @@ class Detector:
         halfway = (good + bad) / 2
         if self._levels[-1] > halfway:
             return 0
-        near_enough = min(halfway, good + max(self._min_loss, 2 * sigma))
+        if alert.kind == "collapse" and alert.nights_bad == 2:
+            return 1  # It was one wild night. Any loss that remains is a step to be confirmed.
+        near_enough = min(halfway, good + max(self._min_loss, sigma))
+        cautious = sigma * self._doubt(_ALERT_DOUBT)
         # An alert that one night opened can be closed by one night.
         fewest = min(self._limits.confirm_nights, math.ceil(alert.nights_bad / 2))
         for nights in range(fewest, min(len(self._levels), alert.nights_bad - 1) + 1):
             recent = self._levels[-nights:]
-            found = steps.evidence(recent, old=bad, new=good, sigma=sigma)
+            found = steps.evidence(recent, old=bad, new=good, sigma=cautious)
             is_back = recent[0] < halfway and median(recent) <= near_enough
             if is_back and found >= self._limits.step_evidence:
                 return nights

@@ -28,11 +28,6 @@ class Shift(NamedTuple):
         return median(self.bad) - median(self.good)
 
     @property
-    def rate(self) -> float:
-        """Bytes a second on the bad nights."""
-        return 1 / median(self.bad)
-
-    @property
     def added_beyond_noise(self) -> float:
         centre = median(self.good)
         noise = sigma_of_distances([abs(cost - centre) for cost in self.good])

@@ -6,12 +6,11 @@ A difference of levels is a *loss*: 0.1 means about a tenth slower, for rates an
 
 import math
 from collections.abc import Sequence
+from functools import cache
+from statistics import NormalDist
 
 _SMALLEST_VALUE = 1e-30
 _LARGEST_LOSS = 50
-_KEPT_SHARE = 0.8
-# The mean of the smallest 80 % of a standard normal variable's absolute values.
-_KEPT_MEAN = 0.5586
 
 
 def level_of(value: float, *, higher_is_better: bool) -> float:
@@ -62,15 +61,27 @@ def midmean(values: Sequence[float]) -> float:
 
 
 def sigma_of_distances(distances: Sequence[float]) -> float:
-    """Noise from the nights' distances to their level, without the largest fifth."""
-    kept = sorted(distances)[: max(1, round(len(distances) * _KEPT_SHARE))]
-    return sum(kept) / len(kept) / _KEPT_MEAN
+    """Noise from the nights' distances to their level, without the largest."""
+    kept, expected = _trimming(len(distances))
+    return sum(sorted(distances)[:kept]) / expected
+
+
+@cache
+def _trimming(count: int) -> tuple[int, float]:
+    """How many distances to keep, and their expected sum under normal noise of 1.
+
+    A tenth is dropped, and from a short history enough for one spike and one step.
+    """
+    kept = count - max(round(count / 10), min(3, count // 4))
+    normal = NormalDist()
+    beyond = normal.pdf(normal.inv_cdf((1 + kept / count) / 2)) if kept < count else 0
+    return kept, 2 * count * (normal.pdf(0) - beyond)
 
 
 def sigma_of_moves(moves: Sequence[float]) -> float:
     """Noise from the sizes of moves between successive nights.
 
-    A step is one large move and a spike is two, so dropping the largest fifth ignores both.
+    A step is one large move and a spike is two, so dropping the largest ignores both.
     """
     return sigma_of_distances(moves) / math.sqrt(2)
 

@@ -12,14 +12,11 @@ from typing import NamedTuple
 from raiden_perf.regression.scale import midmean, sigma_of_distances
 
 LOOK_BACK_NIGHTS = 20
-_FEWEST_BEFORE = 4
+_FEWEST_BEFORE = 5
 # Interference makes a night slow far more often than luck makes it fast, so only the slow side
 # has a heavy tail.
 _FREEDOM_SLOW = 4
 _FREEDOM_FAST = 30
-# Machines have slow weeks: this share of the noise's variance is taken to be common to
-# neighbouring nights, so that it does not average out.
-_SHARED_VARIANCE = 0.01
 
 
 class Step(NamedTuple):
@@ -43,8 +40,9 @@ def evidence(levels: Sequence[float], *, old: float, new: float, sigma: float) -
 def likeliest_step(levels: Sequence[float], sigma: float, doubt: float) -> Step | None:
     """Find the split of a regime's last nights with the most evidence for a change.
 
-    `doubt` is the factor by which noise from so short a history is widened, as `sigma` was.
+    `doubt` is the factor by which noise is widened, for being estimated from few nights.
     """
+    sigma *= doubt
     splits = []
     for nights in range(1, min(LOOK_BACK_NIGHTS, len(levels) - _FEWEST_BEFORE) + 1):
         old, new = midmean(levels[:-nights]), midmean(levels[-nights:])
@@ -96,5 +94,5 @@ def _surprise(z: float) -> float:
 
 
 def _discount(nights: int, nights_before: int) -> float:
-    """The share of a step's variance that is its own nights', not the baseline's or the week's."""
-    return 1 / (1 + nights / nights_before + nights * _SHARED_VARIANCE)
+    """A baseline of few nights is itself uncertain, and takes its share of the evidence."""
+    return nights_before / (nights_before + nights)

@@ -40,6 +40,10 @@ WHY_REGRESSED: dict[AlertKind, str] = {
 }
 
 
+def signed_pct(change_pct: float | None) -> str:
+    return "from 0" if change_pct is None else f"{change_pct:+.1f}%"
+
+
 def describe_change(change_pct: float | None) -> str:
     """Say a signed change as `12.3% below` or `4.0% above`."""
     if change_pct is None:

@@ -39,9 +39,11 @@ class AlertRow:
     series: str
     pool: str
     benchmark: str
+    case_name: str
     metric: str
     engine: str
     framework: str
+    platform: str
     unit: str
 
     def state_at(self, now: datetime) -> str:
@@ -54,7 +56,9 @@ def read_alerts(
     connection: sa.Connection, *, series_ids: Collection[int] | None = None, **equal: object
 ) -> list[AlertRow]:
     """The alerts whose columns have the given values, oldest first."""
-    described = series.c["pool", "benchmark", "metric", "engine", "framework", "unit"]
+    described = series.c[
+        "pool", "benchmark", "case_name", "metric", "engine", "framework", "platform", "unit"
+    ]
     query = sa.select(alerts, series.c.name.label("series"), *described).join_from(alerts, series)
     if series_ids is not None:
         query = query.where(alerts.c.series_id.in_(series_ids))

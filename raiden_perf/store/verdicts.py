@@ -18,15 +18,15 @@ from raiden_perf.store.tables.telemetry import (
 
 Row = sa.Row[Any]
 
+_RECENT_RUNS = 400
 _EXCLUDED_RUNS = sa.select(triage.c.run_id).where(
     triage.c.action == "exclude", triage.c.undone_at.is_(None)
 )
-#: Whether a measurement is one of its series' nights.
-COUNTS = sa.and_(
-    measurements.c.kind.in_(BASELINE_KINDS),
-    measurements.c.status == "ok",
-    measurements.c.run_id.not_in(_EXCLUDED_RUNS),
+_OF_A_NIGHT = sa.and_(
+    measurements.c.kind.in_(BASELINE_KINDS), measurements.c.run_id.not_in(_EXCLUDED_RUNS)
 )
+#: Whether a measurement is one of the values that its series is judged by.
+COUNTS = sa.and_(_OF_A_NIGHT, measurements.c.status == "ok")
 _IN_ORDER = (measurements.c.measured_at, measurements.c.id)
 
 
@@ -131,19 +131,15 @@ def nights_from(
     return list(connection.execute(query.order_by(*_IN_ORDER).limit(count)))
 
 
-def nights_of_runs(
-    connection: sa.Connection, run_ids: Collection[str], pool: str, benchmarks: Collection[str] = ()
-) -> list[Row]:
-    """The judged nights that some runs gave on a pool, each with its series' key."""
+def nights_of_run(connection: sa.Connection, run_id: str, pool: str) -> list[Row]:
+    """The judged nights that a run gave on a pool, each with what describes its series."""
     described = [column for column in series.c if column.name not in ("id", "parameters")]
     query = (
         _judged_nights()
         .add_columns(*described)
         .join(series, series.c.id == measurements.c.series_id)
-        .where(measurements.c.run_id.in_(run_ids), series.c.pool == pool)
+        .where(measurements.c.run_id == run_id, series.c.pool == pool)
     )
-    if benchmarks:
-        query = query.where(series.c.benchmark.in_(benchmarks))
     return list(connection.execute(query))
 
 
@@ -152,35 +148,41 @@ def read_measurements(connection: sa.Connection, ids: Collection[int]) -> dict[i
     return {row.id: row for row in connection.execute(query)}
 
 
-def latest_verdicts(connection: sa.Connection) -> list[Row]:
-    """The name of each judged series, with its newest verdict and the reason."""
+def newest_results(connection: sa.Connection) -> list[Row]:
+    """Each series' name, with the status, verdict and reason of its newest result."""
     newest = (
         sa.select(measurements.c.id)
-        .where(measurements.c.series_id == series.c.id, COUNTS)
+        .where(measurements.c.series_id == series.c.id, _OF_A_NIGHT)
         .order_by(*(column.desc() for column in _IN_ORDER))
         .limit(1)
         .correlate(series)
         .scalar_subquery()
     )
+    result = measurements.alias("result")
     query = (
-        sa.select(series.c.name, verdicts.c["verdict", "change_pct", "reason"])
-        .join_from(series, verdicts, verdicts.c.measurement_id == newest)
+        sa.select(
+            series.c.name.label("series"),
+            result.c.status,
+            verdicts.c["verdict", "change_pct"],
+            sa.func.coalesce(verdicts.c.reason, result.c.reason).label("reason"),
+        )
+        .join_from(series, result, result.c.id == newest)
+        .outerjoin(verdicts, verdicts.c.measurement_id == result.c.id)
         .order_by(series.c.name)
     )
     return list(connection.execute(query))
 
 
-def recent_nightlies(connection: sa.Connection, count: int) -> list[Row]:
+def recent_nightlies(connection: sa.Connection) -> list[Row]:
     """The newest nightly runs that are not excluded, newest first."""
     query = runs.select().where(runs.c.kind == "nightly", runs.c.id.not_in(_EXCLUDED_RUNS))
-    return list(connection.execute(query.order_by(runs.c.started_at.desc()).limit(count)))
+    return list(connection.execute(query.order_by(runs.c.started_at.desc()).limit(_RECENT_RUNS)))
 
 
 def nightly_outcomes(connection: sa.Connection, run_id: str, pool: str) -> list[Row]:
-    """The series' name, build, status, verdict and cause of all that a night stored for a pool."""
+    """The build, status, verdict and cause of all that a night stored for a pool."""
     query = (
         sa.select(
-            series.c.name,
             measurements.c["build", "status"],
             verdicts.c.verdict,
             confirmations.c.cause,

@@ -1,14 +1,16 @@
 """Explaining alerts: the cause, the hop, and the incident of series that moved together."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any
 
 import sqlalchemy as sa
 
-from raiden_perf.pipeline.judge.transfers import explain_transfer
+from raiden_perf.pipeline.judge.transfers import NightsOfRun, explain_transfer
 from raiden_perf.regression.hops import own_hop
 from raiden_perf.regression.scale import median
 from raiden_perf.regression.steps import LOOK_BACK_NIGHTS
@@ -29,35 +31,48 @@ _TOGETHER_NIGHTS = 2.5
 
 def explain_alerts(connection: sa.Connection) -> None:
     """Explain the alerts that are new or changed, and bring their incidents up to date."""
+    nights_of_run = lru_cache(maxsize=32)(partial(verdicts.nights_of_run, connection))
+    touched: set[tuple[int, object]] = set()
     for alert in read_alerts(connection, explained=False):
-        values: dict[str, Any] = {"explained": True}
-        incident_id = alert.incident_id
-        if alert.state != "withdrawn":
-            good = verdicts.nights_before(
-                connection, alert.series_id, alert.first_bad_at, _GOOD_NIGHTS
-            )
-            since = verdicts.nights_from(
-                connection, alert.series_id, alert.first_bad_at, LOOK_BACK_NIGHTS
-            )
-            bad = [night for night in since if night.measured_at <= alert.raised_at]
-            values["cause"] = cause = _cause(alert, bad)
-            values["hop"] = own_hop(alert.benchmark, alert.metric)
-            if alert.benchmark == "d2d_read":
-                values["hop"], values["hop_reason"] = explain_transfer(connection, alert, good, bad)
-            incident_id = incident_id or _incident_for(connection, alert, cause, [*good, *bad])
-        save_alert(connection, alert.id, {**values, "incident_id": incident_id})
-        if incident_id:
-            members = read_alerts(connection, incident_id=incident_id)
-            save_incident(connection, incident_id, _summarise(members))
+        values = {} if alert.state == "withdrawn" else _explain(connection, alert, nights_of_run)
+        save_alert(connection, alert.id, {**values, "explained": True})
+        incident_id, cause = values.get("incident_id", alert.incident_id), values.get("cause")
+        # The next alert looks for its incident by that one's cause and state.
+        if incident_id and (incident_id, (cause, alert.state)) not in touched:
+            touched.add((incident_id, (cause, alert.state)))
+            _refresh(connection, incident_id)
+    for incident_id in {incident_id for incident_id, _ in touched}:
+        _refresh(connection, incident_id)
 
 
-def _cause(alert: AlertRow, bad: Sequence[Row]) -> str:
+def _explain(
+    connection: sa.Connection, alert: AlertRow, nights_of_run: NightsOfRun
+) -> dict[str, Any]:
+    good = verdicts.nights_before(connection, alert.series_id, alert.first_bad_at, _GOOD_NIGHTS)
+    since = verdicts.nights_from(connection, alert.series_id, alert.first_bad_at, LOOK_BACK_NIGHTS)
+    bad = [night for night in since if night.measured_at <= alert.raised_at]
+    cause = _cause(alert, good, bad)
+    hop, hop_reason = own_hop(alert.benchmark, alert.metric), ""
+    if alert.benchmark == "d2d_read":
+        hop, hop_reason = explain_transfer(alert, good, bad, nights_of_run)
+    incident_id = alert.incident_id or _incident_for(connection, alert, cause, [*good, *bad])
+    return {"cause": cause, "hop": hop, "hop_reason": hop_reason, "incident_id": incident_id}
+
+
+def _cause(alert: AlertRow, good: Sequence[Row], bad: Sequence[Row]) -> str:
     found = {night.cause for night in bad}
     if "build" in found:
         return "build"
-    builds = {alert.last_good_build, *(night.build for night in bad)}
+    # The first bad night may be put a little late, so the build must be older than that.
+    around = (*good[: math.ceil(_TOGETHER_NIGHTS)], *bad)
+    builds = {alert.last_good_build, *(night.build for night in around)}
     unchanged = len(builds) == 1 and "" not in builds
     return "environment" if unchanged or "environment" in found else "unknown"
+
+
+def _refresh(connection: sa.Connection, incident_id: int) -> None:
+    members = read_alerts(connection, incident_id=incident_id)
+    save_incident(connection, incident_id, _summarise(members))
 
 
 def _incident_for(

@@ -6,7 +6,7 @@ the series judged afresh from its first night, by the same code.
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import groupby
 from typing import Any
@@ -17,6 +17,7 @@ from pydantic import TypeAdapter
 from raiden_perf.model.limits import Limits, SeriesLimits
 from raiden_perf.pipeline.judge.alerts import AlertLife, record_alerts
 from raiden_perf.pipeline.judge.incidents import explain_alerts
+from raiden_perf.regression.backtest import Raised, replay
 from raiden_perf.regression.detector import Detector, Rerun
 from raiden_perf.regression.memory import MEMORY_VERSION, Memory, Night
 from raiden_perf.regression.verdicts import Judgement, sentence
@@ -63,7 +64,27 @@ def judge_series(store: Store, limits: Limits, chosen: Sequence[Row]) -> int:
     return judged
 
 
-def limits_of(limits: Limits, name: str, reference: Reference) -> SeriesLimits:
+def backtest_stored(
+    store: Store, limits: Limits
+) -> Iterator[tuple[str, dict[int, datetime], list[Raised]]]:
+    """Each series' name, its nights' times, and the alerts that these limits would have raised."""
+    with store.read() as connection:
+        everything = verdicts.series_in(connection, None, None)
+        for pool, group in groupby(everything, key=lambda row: row.pool):
+            known = references(connection, pool)
+            for series in group:
+                own = _limits_of(limits, series.name, known.get(series.id, Reference()))
+                detector = Detector(own, higher_is_better=series.better == "higher")
+                nights = verdicts.read_history(connection, series.id)
+                alerts = replay(detector, ((Night(n.id, n.value), _rerun(n)) for n in nights))
+                yield series.name, {night.id: night.measured_at for night in nights}, alerts
+
+
+def _rerun(night: Row) -> Rerun | None:
+    return Rerun(night.cause, night.against_id, night.ratio) if night.cause else None
+
+
+def _limits_of(limits: Limits, name: str, reference: Reference) -> SeriesLimits:
     """A series' limits. An imported floor holds unless the configuration sets one."""
     own = limits.for_series(name)
     if own.floor is None and reference.floor is not None:
@@ -89,13 +110,12 @@ class _Pass:
         for night in nights:
             self._observe(night, None)
 
-    def replay(self, connection: sa.Connection) -> None:
+    def start_afresh(self, connection: sa.Connection) -> None:
         nights = verdicts.read_history(connection, self._series.id)
         pending = acceptances(connection, self._series.id)
         times = {night.id: night.measured_at for night in nights}
         for night, following in zip(nights, [*nights[1:], None], strict=False):
-            rerun = Rerun(night.cause, night.against_id, night.ratio) if night.cause else None
-            self._observe(night, rerun)
+            self._observe(night, _rerun(night))
             while pending and (following is None or following.measured_at > pending[0].until):
                 raised_at = pending.pop(0).raised_at
                 alerts = self._detector.memory.alerts
@@ -157,11 +177,11 @@ def _judge_batch(
     state_rows: list[dict[str, Any]] = []
     for series in batch:
         reference = known.get(series.id, Reference())
-        work = _Pass(series, limits_of(limits, series.name, reference), reference)
+        work = _Pass(series, _limits_of(limits, series.name, reference), reference)
         state, new = states.get(series.id), unjudged.get(series.id, [])
         if state is None or state.settings != work.settings or _changes_the_past(new, state):
             verdicts.delete_verdicts(connection, series.id)
-            work.replay(connection)
+            work.start_afresh(connection)
             stored = read_alerts(connection, series_ids=[series.id])
         elif nights := [row for row in new if row.counts]:
             work.carry_on(state, nights)

@@ -2,21 +2,12 @@
 
 from collections.abc import Collection
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 from raiden_perf.store import Store, verdicts
 from raiden_perf.store.alerts import AlertRow, read_alerts
 
-_RUNS_SEARCHED = 400
 # In a large pool some series is suspect on most nights, so a spotless night is not sought far.
 _SPOTLESS_WITHIN = 5
-
-
-class SeriesChanges(NamedTuple):
-    """The names of series that a night lacks, and of those that it is the first of."""
-
-    vanished: list[str]
-    started: list[str]
 
 
 def open_alerts(store: Store, pools: Collection[str] | None = None) -> list[AlertRow]:
@@ -43,7 +34,7 @@ def last_good_build(store: Store, pool: str) -> str | None:
             for alert in read_alerts(connection, state="open")
             if alert.pool == pool and alert.first_bad_build != alert.last_good_build
         }
-        for run in verdicts.recent_nightlies(connection, _RUNS_SEARCHED):
+        for run in verdicts.recent_nightlies(connection):
             rows = verdicts.nightly_outcomes(connection, run.id, pool)
             rows = [row for row in rows if row.status != "unsupported"]
             if not rows or any(row.verdict in (None, "regressed") for row in rows):
@@ -57,23 +48,3 @@ def last_good_build(store: Store, pool: str) -> str | None:
             if len(doubted) == _SPOTLESS_WITHIN:
                 break
     return doubted[0] if doubted else None
-
-
-def series_changes(store: Store, run_id: str, pool: str) -> SeriesChanges:
-    """How a night's series differ from those of the pool's previous night of the same suite."""
-    with store.read() as connection:
-        tonight = verdicts.nightly_outcomes(connection, run_id, pool)
-        nightlies = verdicts.recent_nightlies(connection, _RUNS_SEARCHED)
-        this = next((run for run in nightlies if run.id == run_id), None)
-        if this is None or not tonight:
-            return SeriesChanges([], [])
-        for run in nightlies[nightlies.index(this) + 1 :]:
-            earlier = verdicts.nightly_outcomes(connection, run.id, pool)
-            if run.suite == this.suite and any(row.status == "ok" for row in earlier):
-                return SeriesChanges(_only_in(earlier, tonight), _only_in(tonight, earlier))
-    return SeriesChanges([], [])
-
-
-def _only_in(rows: list[verdicts.Row], others: list[verdicts.Row]) -> list[str]:
-    measured = {row.name for row in rows if row.status == "ok"}
-    return sorted(measured - {row.name for row in others})

@@ -16,7 +16,7 @@ from raiden_perf.regression.comparison import Comparison, Paired
 from raiden_perf.regression.scale import loss_between
 from raiden_perf.regression.steps import LOOK_BACK_NIGHTS
 from raiden_perf.store import Store, verdicts
-from raiden_perf.store.alerts import read_alerts, save_alert
+from raiden_perf.store.alerts import AlertRow, read_alerts, save_alert
 from raiden_perf.store.statements import upsert
 from raiden_perf.store.tables.judgement import confirmations
 from raiden_perf.store.verdicts import Row
@@ -62,13 +62,11 @@ class Finding(Diagnosis):
 def suspects(store: Store, run_id: str, pool: str) -> list[Suspect]:
     """A judged night's series that want a rerun and have not had one, most urgent first."""
     with store.read() as connection:
-        nights = verdicts.nights_of_runs(connection, [run_id], pool)
+        nights = verdicts.nights_of_run(connection, run_id, pool)
         measured = {_slot(night) for night in nights}
-        raised = {
-            alert.raised_id: alert.last_good_id for alert in read_alerts(connection, state="open")
-        }
+        alerts = [alert for alert in read_alerts(connection, state="open") if alert.pool == pool]
         found = [
-            _suspect(connection, night, measured, raised.get(night.id))
+            _suspect(night, _last_good_night(connection, night, alerts), measured)
             for night in sorted(filter(_is_doubtful, nights), key=_urgency, reverse=True)
         ]
     return [suspect for suspect in found if suspect.dropped or suspect.build_changed]
@@ -138,13 +136,7 @@ def _urgency(night: Row) -> tuple[bool, float]:
     return night.missed is not None, _loss(night) / night.noise_pct
 
 
-def _suspect(
-    connection: sa.Connection, night: Row, measured: set[Slot], last_good_id: int | None
-) -> Suspect:
-    if last_good_id is None:
-        last_good = _last_good_night(connection, night)
-    else:
-        last_good = verdicts.read_measurements(connection, [last_good_id])[last_good_id]
+def _suspect(night: Row, last_good: Row | None, measured: set[Slot]) -> Suspect:
     slot = _slot(night)
     copies = () if slot.engine in BASELINES else BASELINES
     controls = (slot.model_copy(update={"engine": engine}) for engine in copies)
@@ -166,14 +158,20 @@ def _suspect(
     )
 
 
-def _last_good_night(connection: sa.Connection, night: Row) -> Row | None:
-    """The newest night with no bad news, preferring one whose build no rerun left in doubt."""
+def _last_good_night(
+    connection: sa.Connection, night: Row, open_alerts: Sequence[AlertRow]
+) -> Row | None:
+    """The newest night with no bad news, preferring one whose build is above suspicion."""
+    for alert in open_alerts:
+        if alert.raised_id == night.id and alert.last_good_id:
+            return verdicts.read_measurements(connection, [alert.last_good_id])[alert.last_good_id]
     earlier = verdicts.nights_before(
         connection, night.series_id, night.measured_at, LOOK_BACK_NIGHTS
     )
     # The first bad night of a slower build is the level that later nights are held against.
     good = [each for each in earlier if each.missed is None or each.cause == "build"]
     doubted = {each.build for each in earlier if each.cause == "unknown"}
+    doubted |= {alert.first_bad_build for alert in open_alerts if alert.cause == "build"}
     doubted -= {each.build for each in earlier if each.cause in ("noise", "build")}
     return next((each for each in good if each.build not in doubted), good[0] if good else None)
 

@@ -1,29 +1,31 @@
 """Gathering what the same nights say about each hop of a slower `d2d_read`."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-
-import sqlalchemy as sa
+from collections.abc import Callable, Sequence
+from itertools import chain
 
 from raiden_perf.regression import hops
 from raiden_perf.regression.hops import HOPS, Hop, HopEvidence, Shift
 from raiden_perf.store.alerts import AlertRow
-from raiden_perf.store.verdicts import Row, nights_of_runs
+from raiden_perf.store.verdicts import Row
+
+#: The judged nights that a run gave on a pool.
+NightsOfRun = Callable[[str, str], Sequence[Row]]
 
 _BAD_NIGHTS = 5
 _ROLE_OF_HOP = {"d2h": "sender", "h2d": "receiver"}
 
 
 def explain_transfer(
-    connection: sa.Connection, alert: AlertRow, good: Sequence[Row], bad: Sequence[Row]
+    alert: AlertRow, good: Sequence[Row], bad: Sequence[Row], nights_of_run: NightsOfRun
 ) -> tuple[Hop, str]:
     """Name the hop behind an alert, from its last good nights and its bad ones, and say why."""
     good_runs = {night.run_id for night in good}
     bad_runs = {night.run_id for night in bad[-_BAD_NIGHTS:]}
-    benchmarks = ("dma", "h2h", "d2d_read")
+    nights = (nights_of_run(run_id, alert.pool) for run_id in good_runs | bad_runs)
     own: list[Row] = []
     alone: dict[Hop, dict[int, list[Row]]] = {hop: defaultdict(list) for hop in HOPS}
-    for night in nights_of_runs(connection, good_runs | bad_runs, alert.pool, benchmarks):
+    for night in chain.from_iterable(nights):
         if night.unit != "B/s" or night.value <= 0:
             continue
         if night.series_id == alert.series_id:
@@ -42,12 +44,11 @@ def explain_transfer(
     evidence = {
         hop: HopEvidence(
             busy=shift(_busy_costs(own, hop)),
-            alone=[found for nights in alone[hop].values() if (found := shift(_costs(nights)))],
+            alone=[found for each in alone[hop].values() if (found := shift(_costs(each)))],
         )
         for hop in HOPS
     }
-    blamed, reason = hops.blame(whole, evidence)
-    return blamed, reason + _ceiling(whole, evidence)
+    return hops.blame(whole, evidence)
 
 
 def _hop_in_transfer(night: Row, alert: AlertRow) -> Hop | None:
@@ -69,9 +70,3 @@ def _busy_costs(nights: Sequence[Row], hop: Hop) -> list[tuple[str, float]]:
         for night in nights
         if (busy_ns := getattr(night, f"{hop}_busy_ns")) and night.payload_bytes
     ]
-
-
-def _ceiling(whole: Shift, evidence: dict[Hop, HopEvidence]) -> str:
-    best = [max((shift.rate for shift in evidence[hop].alone), default=None) for hop in HOPS]
-    share = hops.ceiling_share(whole.rate, *best)
-    return f" It reaches {100 * share:.0f}% of its ceiling, the slowest hop alone." if share else ""

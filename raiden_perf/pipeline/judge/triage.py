@@ -20,9 +20,10 @@ _LARGEST_ID = 2**63 - 1
 
 def find_alerts(connection: sa.Connection, number: int, *, incident: bool) -> list[AlertRow]:
     """The alert with this id, or all alerts of the incident with this id."""
-    column = "incident_id" if incident else "id"
-    equal: dict[str, object] = {column: number}
-    found = read_alerts(connection, series_ids=None, **equal) if 0 < number <= _LARGEST_ID else []
+    found = []
+    if 0 < number <= _LARGEST_ID:
+        key = {"incident_id" if incident else "id": number}
+        found = read_alerts(connection, series_ids=None, **key)
     if not found:
         what = "incident" if incident else "alert"
         raise UsageError(f"there is no {what} {number}; `raiden-perf alerts list --all` names them")
@@ -45,8 +46,6 @@ def accept(store: Store, limits: Limits, number: int, reason: str, *, incident: 
 
 def mute(store: Store, number: int, until: datetime, reason: str, *, incident: bool) -> list[int]:
     """Keep an open alert from failing nights and sending messages, for a while."""
-    if until <= datetime.now(UTC):
-        raise UsageError(f"a mute must end in the future, not at {until:%Y-%m-%d %H:%M %Z}")
     with store.write() as connection:
         decisions = []
         for alert in _open_alerts(connection, number, incident=incident):

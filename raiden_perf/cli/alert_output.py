@@ -1,0 +1,107 @@
+"""Alerts for people and for scripts."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from raiden_perf.cli.columns import print_columns, printable
+from raiden_perf.model.units import format_value
+from raiden_perf.pipeline.judge.story import Story
+from raiden_perf.regression.verdicts import signed_pct
+from raiden_perf.store.alerts import AlertRow
+from raiden_perf.store.triage import Decision
+
+_PUBLIC = (
+    *("id", "incident_id", "series", "pool", "kind", "change_pct", "baseline", "value", "unit"),
+    *("first_bad_at", "raised_at", "closed_at", "first_bad_build", "last_good_build"),
+    *("cause", "hop", "muted_until"),
+)
+_KINDS = {
+    "step": "a confirmed step",
+    "drift": "a gradual drift",
+    "collapse": "a drop too large to be noise",
+    "floor": "past its floor",
+    "rerun": "a build that a rerun showed to be slower",
+}
+
+
+def when(moment: datetime | None) -> str:
+    return f"{moment:%Y-%m-%d %H:%M} UTC" if moment else "-"
+
+
+def alert_as_json(alert: AlertRow) -> dict[str, object]:
+    return {name: getattr(alert, name) for name in _PUBLIC} | {"state": _state(alert)}
+
+
+def story_as_json(story: Story) -> dict[str, object]:
+    told = dataclasses.asdict(story)
+    return alert_as_json(story.alert) | {name: told[name] for name in told if name != "alert"}
+
+
+def print_alerts(alerts: Sequence[AlertRow]) -> None:
+    """Each incident's alerts together."""
+    by_incident = defaultdict(list)
+    for alert in alerts:
+        by_incident[alert.incident_id].append(alert)
+    headings = ("incident", "alert", "state", "change", "first bad", "cause", "hop", "series")
+    rows = [
+        [
+            *(str(alert.incident_id or "-"), str(alert.id), _state(alert)),
+            *(signed_pct(alert.change_pct), when(alert.first_bad_at)),
+            *(alert.cause, alert.hop or "-", alert.series),
+        ]
+        for members in by_incident.values()
+        for alert in members
+    ]
+    print_columns(headings, rows)
+
+
+def print_story(story: Story) -> None:
+    alert = story.alert
+    levels = (format_value(value, alert.unit) for value in (alert.baseline, alert.value))
+    ending = {"open": "", "muted": f" until {when(alert.muted_until)}"}
+    others = f", with alerts {', '.join(map(str, story.others))}" if story.others else ""
+    fields = {
+        f"Alert {alert.id}": [alert.series],
+        "State": [_state(alert) + ending.get(_state(alert), f" at {when(alert.closed_at)}")],
+        "Change": [f"{signed_pct(alert.change_pct)}, {' to '.join(levels)}: {_KINDS[alert.kind]}"],
+        "Last good": [_night(story.last_good_at, story.last_good_run, alert.last_good_build)],
+        "First bad": [_night(alert.first_bad_at, story.first_bad_run, alert.first_bad_build)],
+        "Last night": [story.last_night],
+        "Cause": [alert.cause, *story.reruns],
+        "Hop": [alert.hop or "", alert.hop_reason],
+        "Incident": [f"{alert.incident_id}{others}"],
+        "Environment": _environment(story),
+        "Reproduce": [story.command],
+        "Decisions": [" ".join(decision_cells(decision)).strip() for decision in story.decisions],
+    }
+    for label, lines in fields.items():
+        for number, line in enumerate(filter(None, lines)):
+            print(f"{'' if number else label:<13}{printable(line)}")
+
+
+def decision_cells(decision: Decision) -> list[str]:
+    what = f"{decision.action} {decision.run_id or f'alert {decision.alert_id}'}"
+    if decision.action == "mute":
+        what += f" until {when(decision.until)}"
+    undone = f"(undone {when(decision.undone_at)} by {decision.undone_by}: {decision.undo_reason})"
+    signed = (str(decision.id), when(decision.created_at), decision.author)
+    return [*signed, what, decision.reason, undone if decision.undone_at else ""]
+
+
+def _state(alert: AlertRow) -> str:
+    return alert.state_at(datetime.now(UTC))
+
+
+def _night(moment: datetime | None, run_id: str | None, build: str) -> str:
+    if moment is None:
+        return "none"
+    return f"{when(moment)}, run {run_id}" + (f", build {build}" if build else "")
+
+
+def _environment(story: Story) -> list[str]:
+    if story.environment_changes is None:
+        return ["not recorded for both nights"]
+    changes = story.environment_changes.items()
+    return [f"{key}: {old} -> {new}" for key, (old, new) in changes] or ["no recorded change"]

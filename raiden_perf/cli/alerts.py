@@ -1,0 +1,137 @@
+"""`raiden-perf alerts`."""
+
+import dataclasses
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+import typer
+
+from raiden_perf.cli import alert_output
+from raiden_perf.cli.columns import print_columns, printable
+from raiden_perf.cli.common import ConfigOption, JsonOption, print_json
+from raiden_perf.errors import UsageError
+from raiden_perf.model.config import load_config
+from raiden_perf.pipeline.judge import triage
+from raiden_perf.pipeline.judge.story import tell_story
+from raiden_perf.store import open_store
+from raiden_perf.store.alerts import read_alerts
+from raiden_perf.store.triage import read_decisions
+
+app = typer.Typer(rich_markup_mode=None)
+
+AlertArgument = Annotated[int, typer.Argument(metavar="ALERT")]
+AllOption = Annotated[bool, typer.Option("--all", help="Closed alerts too.")]
+ReasonOption = Annotated[str, typer.Option(help="Why, for whoever reads the log later.")]
+IncidentOption = Annotated[
+    bool, typer.Option("--incident", help="The number is an incident's: act on its open alerts.")
+]
+
+_SPANS = {"h": timedelta(hours=1), "d": timedelta(days=1), "w": timedelta(weeks=1)}
+
+
+@app.callback(invoke_without_command=True)
+def alerts(context: typer.Context, every: AllOption = False, json: JsonOption = False) -> None:
+    """List and triage alerts. With no command, list them."""
+    if context.invoked_subcommand is None:
+        list_alerts(every, json)
+    elif every or json:
+        raise UsageError(f"flags come after the command `{context.invoked_subcommand}`")
+
+
+@app.command("list")
+def list_alerts(every: AllOption = False, json: JsonOption = False) -> None:
+    """The open alerts, by incident."""
+    with open_store() as store, store.read() as connection:
+        found = read_alerts(connection) if every else read_alerts(connection, state="open")
+    if json:
+        print_json([alert_output.alert_as_json(alert) for alert in found])
+    elif found:
+        alert_output.print_alerts(found)
+    else:
+        what = "There are no alerts" if every else "No alert is open"
+        print(f"{what}. After an import, `raiden-perf check` judges it.")
+
+
+@app.command()
+def show(number: AlertArgument, json: JsonOption = False) -> None:
+    """An alert's builds, cause and hop, what else changed, and how to reproduce it."""
+    with open_store() as store, store.read() as connection:
+        story = tell_story(connection, triage.find_alerts(connection, number, incident=False)[0])
+    if json:
+        print_json(alert_output.story_as_json(story))
+    else:
+        alert_output.print_story(story)
+
+
+@app.command()
+def accept(
+    number: AlertArgument,
+    reason: ReasonOption,
+    incident: IncidentOption = False,
+    config: ConfigOption = None,
+) -> None:
+    """Close an alert, and take its series' present level as the new baseline."""
+    limits = load_config(config).limits
+    with open_store() as store:
+        _confirm("Accepted", triage.accept(store, limits, number, reason, incident=incident))
+
+
+@app.command()
+def mute(
+    number: AlertArgument,
+    span: Annotated[str, typer.Option("--for", metavar="12h|7d|2w", help="How long.")],
+    reason: ReasonOption,
+    incident: IncidentOption = False,
+) -> None:
+    """Keep an alert from failing nights for a while. It stays open."""
+    match = re.fullmatch(r"([1-9][0-9]{0,3}) ?([hdw])", span.strip().lower())
+    if not match:
+        raise UsageError(f"--for is hours, days or weeks, as 12h, 7d or 2w, not {span!r}")
+    until = datetime.now(UTC) + int(match[1]) * _SPANS[match[2]]
+    with open_store() as store:
+        decisions = triage.mute(store, number, until, reason, incident=incident)
+    _confirm(f"Muted until {alert_output.when(until)}", decisions)
+
+
+@app.command()
+def exclude(
+    run_id: Annotated[str, typer.Argument(metavar="RUN")],
+    reason: ReasonOption,
+    config: ConfigOption = None,
+) -> None:
+    """Judge every series as if a bad run had never been. Its measurements stay stored."""
+    limits = load_config(config).limits
+    with open_store() as store:
+        _confirm(f"Excluded {printable(run_id)}", [triage.exclude(store, limits, run_id, reason)])
+
+
+@app.command()
+def undo(
+    number: Annotated[int, typer.Argument(metavar="DECISION")],
+    reason: ReasonOption,
+    config: ConfigOption = None,
+) -> None:
+    """Take back an accept, a mute or an exclusion."""
+    limits = load_config(config).limits
+    with open_store() as store:
+        triage.undo(store, limits, number, reason)
+    print(f"Undid decision {number}.")
+
+
+@app.command()
+def log(json: JsonOption = False) -> None:
+    """Every decision, with who made it, when and why."""
+    with open_store() as store, store.read() as connection:
+        decisions = read_decisions(connection)
+    if json:
+        print_json([dataclasses.asdict(decision) for decision in decisions])
+    else:
+        headings = ("decision", "when", "who", "what", "why", "")
+        print_columns(headings, [alert_output.decision_cells(each) for each in decisions])
+
+
+def _confirm(done: str, decisions: list[int]) -> None:
+    numbers = ", ".join(map(str, decisions))
+    plural = "s" if len(decisions) > 1 else ""
+    print(f"{done}: decision{plural} {numbers}. `raiden-perf alerts undo` takes a decision back.")

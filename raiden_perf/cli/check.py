@@ -1,0 +1,60 @@
+"""`raiden-perf check`."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import typer
+
+from raiden_perf.cli.alert_output import alert_as_json, print_alerts
+from raiden_perf.cli.columns import print_columns, printable
+from raiden_perf.cli.common import ConfigOption, JsonOption, print_json
+from raiden_perf.errors import ExitStatus
+from raiden_perf.model.config import load_config
+from raiden_perf.pipeline import judge
+from raiden_perf.store import open_store, verdicts
+from raiden_perf.store.runs import problems
+
+_WORTH_NAMING = ("corrupt", "failed", "missing", "regressed", "suspect")
+
+
+def check(json: JsonOption = False, config: ConfigOption = None) -> None:
+    """Judge what is stored, measured here or imported.
+
+    The status is 1 with an open, unmuted alert, and 3 if the last finished night has gaps.
+    """
+    limits = load_config(config).limits
+    with open_store() as store:
+        judge.judge_all(store, limits)
+        alerts = judge.open_alerts(store)
+        with store.read() as connection:
+            newest = verdicts.newest_results(connection)
+            finished = (run for run in verdicts.recent_nightlies(connection) if run.finished_at)
+            night = next(finished, None)
+            gaps = len(problems(connection, night.id)) if night else 0
+    status = ExitStatus.FAILED if gaps else ExitStatus.REGRESSION if alerts else ExitStatus.OK
+    if json:
+        series = [row._asdict() for row in newest]
+        open_alerts = [alert_as_json(alert) for alert in alerts]
+        print_json({"exit_status": status, "series": series, "alerts": open_alerts})
+        raise typer.Exit(status)
+    _print_series(newest)
+    if alerts:
+        print()
+        print_alerts(alerts)
+    if night and gaps:
+        print(f"\nThe last night, {printable(night.id)}, is incomplete in {gaps} of its results.")
+    raise typer.Exit(status)
+
+
+def _print_series(newest: Sequence[verdicts.Row]) -> None:
+    if not newest:
+        print("Nothing is stored yet, so nothing was judged. Run a night, or import a history.")
+        return
+    outcomes = [(row.verdict or row.status, row.series, row.reason) for row in newest]
+    if named := [row for kind in _WORTH_NAMING for row in outcomes if row[0] == kind]:
+        print_columns(("verdict", "series", "why"), named)
+        print()
+    counts = Counter(
+        outcome.replace("no_baseline", "with no baseline yet") for outcome, *_ in outcomes
+    )
+    print(f"{len(newest)} series: {', '.join(f'{n} {kind}' for kind, n in counts.most_common())}.")
