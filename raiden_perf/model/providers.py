@@ -128,6 +128,13 @@ class CloudTpuPool(OverSsh):
         return self
 
 
+#: The parts of a pod's template that the provider reads. The cluster checks the rest.
+_TEMPLATE_SHAPES: dict[str, type] = {
+    **dict.fromkeys(("labels", "annotations", "affinity", "nodeSelector"), dict),
+    **dict.fromkeys(("containers", "tolerations", "volumes"), list),
+}
+
+
 class KubernetesPool(PoolBase):
     """Two nodes of a cluster."""
 
@@ -160,6 +167,18 @@ class KubernetesPool(PoolBase):
             raise ValueError("`accelerator` and `topology` go together")
         if self.chips_per_host > (8 if str(self.topology).count("x") == 1 else 4):
             raise ValueError(f"{self.topology} spans several hosts, but each side is one host")
+        for part, table in self.pod_template.items():
+            for key, kind in _TEMPLATE_SHAPES.items():
+                if not isinstance(table.get(key, kind()), kind):
+                    shape = "table" if kind is dict else "list"
+                    raise ValueError(f"pod_template.{part}.{key} must be a {shape}")
+        containers = self.pod_template.get("spec", {}).get("containers", [])
+        assert isinstance(containers, list)
+        if any(not isinstance(item, dict) or item.get("name") != "worker" for item in containers):
+            raise ValueError(
+                "pod_template may change only the container named 'worker'; "
+                "a sidecar belongs under `initContainers`"
+            )
         return self
 
 

@@ -45,7 +45,8 @@ class AgentProvider(ABC):
         states = [host.call("status", lease, name=name, wait_s=PREPARE_WAIT_S) for host in hosts]
         for host, state in zip(hosts, states, strict=True):
             if state["process"] == "exited" and not state.get("succeeded"):
-                host.call("discard", lease, name=name)
+                for each in hosts:
+                    each.call("discard", lease, name=name)
                 raise RunError(f"{host.name}: cannot install build {build.id}: {state['detail']}")
         return all(state["process"] == "exited" for state in states)
 

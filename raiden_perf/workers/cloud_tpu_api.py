@@ -30,7 +30,7 @@ class CloudTpuApi:
 
     def requests(self, zone: str) -> list[QueuedResource]:
         """All the queued resources of a zone, whoever's they are."""
-        found = []
+        found: list[QueuedResource] = []
         with self._translated(f"list the queued resources of {zone}"):
             pager = self._client.list_queued_resources(
                 parent=self._parent(zone), timeout=API_TIMEOUT_S

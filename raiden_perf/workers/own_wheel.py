@@ -3,8 +3,10 @@
 import base64
 import hashlib
 import io
+import shutil
 import sys
 import sysconfig
+import time
 import zipfile
 from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.util import find_spec
@@ -14,8 +16,7 @@ from raiden_perf import __version__
 from raiden_perf.resources import PACKAGE_DIR, home_dir
 from raiden_perf.workers.job_files import save_files
 
-#: Parts that no worker runs.
-LEFT_OUT = {"__pycache__", "airflow", "dags", "migrations", "pipeline", "report", "store"}
+KEPT_S = 24 * 3600
 
 
 def pack_own_wheel() -> Path:
@@ -40,6 +41,9 @@ def pack_own_wheel() -> Path:
             for name, data in files.items():
                 archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
         save_files({path.name: packed.getvalue()}, folder)
+        for old in folder.parent.iterdir():
+            if time.time() - old.stat().st_mtime > KEPT_S:
+                shutil.rmtree(old, ignore_errors=True)
     return path
 
 
@@ -47,7 +51,7 @@ def _package_files() -> dict[str, bytes]:
     paths = {
         path.relative_to(PACKAGE_DIR).as_posix(): path
         for path in PACKAGE_DIR.rglob("*")
-        if path.is_file() and LEFT_OUT.isdisjoint(path.relative_to(PACKAGE_DIR).parts)
+        if path.is_file() and path.parent.name != "__pycache__"
     }
     # An editable install keeps the compiled engine outside the checkout.
     engine = find_spec("raiden_perf._native")

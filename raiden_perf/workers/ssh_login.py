@@ -42,7 +42,7 @@ def known_host_keys(file: str, host: str, port: int) -> list[paramiko.PKey]:
     name = host if port == 22 else f"[{host}]:{port}"
     trusted, revoked = [], []
     for line in _read(file, "known hosts file").splitlines():
-        marker, _, rest = line.strip().partition(" ")
+        marker, _, rest = " ".join(line.split()).partition(" ")
         if marker == "@revoked" and (entry := _parse_entry(rest)):
             revoked.append(entry.key)
         elif (entry := _parse_entry(line)) and any(_is_named(name, n) for n in entry.hostnames):

@@ -33,6 +33,11 @@ def write_files(folder, files):
     return folder
 
 
+def probe_folder(folder, version):
+    """A folder that, on the path, takes the place of the checkout."""
+    return write_files(folder, {**probe_files(version), "sitecustomize.py": SITECUSTOMIZE})
+
+
 def wheel_build(folder, version="7.0", name="raiden_perf", files=None, tag="py3-none-any"):
     info = f"{name}-{version}.dist-info"
     files = {
@@ -64,8 +69,7 @@ class Driver:
         self.folder = folder
         self.lease = new_lease()
         # The probe leads the path of the pool's own worker, so most tests install nothing.
-        probe = write_files(folder / "probe", probe_files("0.0"))
-        (probe / "sitecustomize.py").write_text(SITECUSTOMIZE)
+        probe = probe_folder(folder / "probe", "0.0")
         env = {"PYTHONPATH": str(probe), "PROBE_TEXT": "a 'b' \"c\" $(PATH) $$ `e`; ü"}
         self.pool = site.pool(**{"env": env, **settings})
 

@@ -13,7 +13,6 @@ from raiden_perf.model.builds import Build
 from raiden_perf.workers.base import HostLostError
 from tests.support.pools import KINDS, site
 from tests.support.probe import TOKEN, Driver, new_lease
-from tests.support.waiting import wait_for
 
 
 @pytest.fixture(scope="module", params=KINDS)
@@ -159,10 +158,15 @@ def test_a_build_of_the_wrong_kind_is_refused(driver):
 
 
 @pytest.mark.full
-def test_a_worker_ends_with_its_lease_though_nobody_asks(driver):
-    driver.lease = replace(driver.lease, expires_at=datetime.now(UTC) + timedelta(seconds=5))
-    # A loaded machine may not get as far as the worker, and then the lease must refuse it.
-    with contextlib.suppress(RunError):
+def test_a_worker_ends_with_its_lease_though_nobody_stops_it(driver):
+    driver.acquire()
+    # A loaded machine needs longer to start it before the lease ends.
+    for seconds in (3, 12, 48):
+        expires_at = datetime.now(UTC) + timedelta(seconds=seconds)
+        driver.lease = replace(driver.lease, expires_at=expires_at)
         driver.acquire()
-        driver.start("stay")
-    wait_for(lambda: datetime.now(UTC) > driver.lease.expires_at and not driver.site.processes())
+        with contextlib.suppress(RunError):
+            driver.start("stay")
+            break
+    assert driver.exited("stay").detail == "its lease expired"
+    assert all("raiden_perf.bench.worker" not in p.cmdline() for p in driver.site.processes())

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,13 +48,13 @@ class BuildFirst:
         if os.path.isfile(os.path.join(HERE, name.partition(".")[0], "__init__.py")):
             return PathFinder.find_spec(name, path or [HERE], target)
 
-sys.meta_path.insert(0, BuildFirst)
 hidden = PathFinder.find_spec("sitecustomize", sys.path[sys.path.index(HERE) + 1 :])
 if hidden:
     hidden.loader.exec_module(module_from_spec(hidden))
+sys.meta_path.insert(0, BuildFirst)
 """
 
-LIST_SITES = "import site; print(*site.getsitepackages(), site.getusersitepackages(), sep='\\n')"
+LIST_SITES = "import site; print(*site.getsitepackages(), site.getusersitepackages(), sep=':')"
 
 
 def wheel_path(work_dir: Path, package: dict[str, Any]) -> Path:
@@ -77,6 +78,15 @@ def install(work_dir: Path, plan: dict[str, Any], env: dict[str, str]) -> tuple[
     return python, folders
 
 
+def check_imports(python: str, folders: list[Path], env: dict[str, str]) -> None:
+    """Measuring another copy of a package under the build's name would be a silent lie."""
+    for folder in folders:
+        for own in folder.glob("*/__init__.py"):
+            code = f"import importlib.util as u; print(u.find_spec({own.parent.name!r}).origin)"
+            if (found := _ask(python, code, env)) != str(own):
+                raise AgentError(f"{python} would load {found} instead of the build's {own}")
+
+
 def packages_in(folders: list[Path]) -> dict[str, str]:
     stems = [info.stem for folder in folders for info in sorted(folder.glob("*.dist-info"))]
     return {stem.partition("-")[0]: stem.partition("-")[2] for stem in stems}
@@ -98,7 +108,7 @@ class Installer:
 
     def has_worker(self, python: str) -> bool:
         probe = "import importlib.util as u; print(bool(u.find_spec('raiden_perf')))"
-        return self._ask(python, probe) == "True"
+        return _ask(python, probe, self.env) == "True"
 
     def package(self, python: str, package: dict[str, Any]) -> Path:
         def fill(folder: Path) -> None:
@@ -131,7 +141,7 @@ class Installer:
 
         def fill(folder: Path) -> None:
             self._run("venv", python, "-m", "venv", "--without-pip", folder)
-            sites = self._ask(python, LIST_SITES).splitlines()
+            sites = _ask(python, LIST_SITES, self.env).split(":")
             lines = "".join(f"import site; site.addsitedir({site!r})\n" for site in sites)
             (next(folder.glob("lib/*/site-packages")) / "pool.pth").write_text(lines)
             self._pip(str(folder / "bin/python"), "--requirement", requirements)
@@ -166,21 +176,27 @@ class Installer:
         quietly = ("--disable-pip-version-check", "--no-input", "--progress-bar=off")
         self._run("pip install", python, "-c", RUN_PIP, "install", *quietly, *words)
 
-    def _ask(self, python: str, code: str) -> str:
-        return self._run(python, python, "-c", code).strip()
+    def _run(self, what: str, *words: str | Path) -> None:
+        print(_run(what, words, self.env), end="", file=sys.stderr, flush=True)
 
-    def _run(self, what: str, *words: str | Path) -> str:
-        """Run a command, with its output in the job's log."""
-        done = subprocess.run(
-            words, env=self.env, capture_output=True, text=True, errors="replace", check=False
-        )
-        print(done.stdout + done.stderr, end="", file=sys.stderr, flush=True)
-        if done.returncode:
-            lines = (done.stderr.strip() or done.stdout.strip()).splitlines()
-            errors = [line for line in lines if line.lower().startswith(("error", "fatal"))]
-            cause = " ".join((errors or lines)[-2:]) or f"exit status {done.returncode}"
-            raise AgentError(f"{what} failed: {cause[:500]}")
-        return done.stdout
+
+def _ask(python: str, code: str, env: dict[str, str]) -> str:
+    """The last line that the code prints, since a site's start-up hooks may print too."""
+    return _run(python, (python, "-c", code), env).strip().rpartition("\n")[2]
+
+
+def _run(what: str, words: Sequence[str | Path], env: dict[str, str]) -> str:
+    """Give a command's output. Its errors go to the job's log."""
+    done = subprocess.run(
+        words, env=env, capture_output=True, text=True, errors="replace", check=False
+    )
+    print(done.stdout if done.returncode else "", done.stderr, sep="", end="", file=sys.stderr)
+    if done.returncode:
+        lines = (done.stderr.strip() or done.stdout.strip()).splitlines()
+        errors = [line for line in lines if re.search(r"\b(error|fatal):", line, re.IGNORECASE)]
+        cause = " ".join(line.strip() for line in errors[:3] or lines[-2:])
+        raise AgentError(f"{what} failed: {cause[:500] or f'exit status {done.returncode}'}")
+    return done.stdout
 
 
 def _identity(python: str) -> str:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .files import AgentError, read_json, write_json
-from .installs import install, packages_in
+from .installs import check_imports, install, packages_in
 from .processes import describe_exit, identify, is_live, kill_family
 
 SUPERVISOR_FILE = ".supervisor.json"
@@ -139,6 +139,7 @@ def _install_and_run(work_dir: Path, folder: Path, request: dict[str, Any]) -> i
     write_json(folder / "build.json", record)
     path = [*map(str, packages), env.get("PYTHONPATH"), plan["checkout"]]
     env["PYTHONPATH"] = os.pathsep.join(filter(None, path))
+    check_imports(python, packages, env)
     command = [python, "-m", "raiden_perf.bench.worker", str(folder)]
     worker = subprocess.Popen(command, stdin=subprocess.PIPE, env=env)
     write_json(folder / WORKER_FILE, identify(worker.pid))

@@ -100,7 +100,8 @@ class Agent:
         return {}
 
     def discard(self, request: Message) -> Message:
-        """Forget a job that has ended, so that it can be launched again."""
+        """End a job and forget it, so that it can be launched again."""
+        self.stop(request)
         shutil.rmtree(self.lease_dir / request["name"], ignore_errors=True)
         return {}
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import signal
 import time
@@ -55,13 +54,17 @@ def is_live(process: dict[str, Any]) -> bool:
 def kill_family(leader: dict[str, Any]) -> None:
     """End them all but the caller, and wait until they are gone."""
     deadline = time.monotonic() + KILL_TIMEOUT_S
-    while pids := family(leader) - {os.getpid()}:
+    spared = {os.getpid()}
+    while pids := family(leader) - spared:
         if time.monotonic() > deadline:
             raise AgentError(f"processes {sorted(pids)} outlive SIGKILL; the host needs a restart")
         # The leader adopts orphans, which keeps them in the family, so it goes last.
         for pid in pids - {leader["pid"]} or pids:
-            with contextlib.suppress(ProcessLookupError):
+            try:
                 os.kill(pid, signal.SIGKILL)
+            except (ProcessLookupError, PermissionError):
+                # What a setup script ran with sudo is beyond us, and must not block the host.
+                spared.add(pid)
         time.sleep(0.01)
 
 

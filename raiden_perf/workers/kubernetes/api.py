@@ -35,10 +35,6 @@ class Namespace:
         reply = self._send("GET", kind, "", labelSelector=labels, fieldSelector=fields)
         return list(json.loads(reply)["items"]) if reply else []
 
-    def get(self, kind: Kind, name: str) -> Object | None:
-        reply = self._send("GET", kind, name)
-        return json.loads(reply) if reply else None
-
     def create(self, kind: Kind, body: Object) -> None:
         """Create an object, unless one has its name. A misspelt field is an error."""
         self._send("POST", kind, "", body, fieldValidation="Strict")
@@ -79,20 +75,23 @@ class Namespace:
 
     @functools.cached_property
     def _client(self) -> Any:
+        # These parts of the client have no types.
+        loader: Any = config
+        dynamic_client: Any = DynamicClient
         settings = Configuration()
         named = self._pool.kubeconfig_file or os.environ.get("KUBECONFIG")
         file = os.path.expanduser(named or "~/.kube/config")  # noqa: PTH111 (it may be a list)
         try:
             if named or Path(file).exists() or "KUBERNETES_SERVICE_HOST" not in os.environ:
-                config.load_kube_config(file, self._pool.context, settings, persist_config=False)
+                loader.load_kube_config(file, self._pool.context, settings, persist_config=False)
             else:
-                config.load_incluster_config(settings)
+                loader.load_incluster_config(settings)
         except (config.ConfigException, OSError, yaml.YAMLError, ValueError, TypeError) as error:
             cause = " ".join(str(error).split())
             raise UsageError(f"cannot use the kubeconfig {file}: {cause}") from None
         # The caller decides when to try again.
         settings.retries = False
-        return DynamicClient(ApiClient(settings), discoverer=lambda *_: None)
+        return dynamic_client(ApiClient(settings), discoverer=lambda *_: None)
 
 
 def _translate(error: Any, request: str) -> Exception:

@@ -178,9 +178,9 @@ class Slot:
         defaults = {"metadata": {"annotations": keep_node}, "spec": spec}
         template: Object = merge(defaults, pool.pod_template)
         template["spec"]["restartPolicy"] = "Never"
-        first, *rest = template["spec"]["containers"]
+        (container,) = template["spec"]["containers"]
         command = {"image": image, "command": [pool.python, *arguments], "args": []}
-        template["spec"]["containers"] = [first | command, *rest]
+        template["spec"]["containers"] = [container | command]
         return template
 
     def _idle(self, image: str, node: str, code: str) -> Object:

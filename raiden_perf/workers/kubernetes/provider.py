@@ -239,6 +239,8 @@ def _selector(lease: Lease) -> str:
 def _describe_end(worker: PodJob, log: PodLog) -> str:
     """The relay knows how the worker ended; the cluster knows of memory and deadlines."""
     reason = worker.status.get("reason") or (worker.state("terminated") or {}).get("reason")
+    if reason == "DeadlineExceeded":
+        return "its lease expired"
     if log.returncode is None or reason not in ("Completed", "Error"):
         return worker.ending
     return describe_exit(log.returncode)
