@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
 from raiden_perf.model.base import Model
 
@@ -31,12 +31,15 @@ class Destination(Model):
             raise ValueError("give either url or url_env")
         return self
 
-    @model_validator(mode="before")
-    @classmethod
-    def _is_a_table(cls, data: object) -> object:
-        if isinstance(data, str):
-            raise ValueError('must be a table, such as { url = "..." }')
-        return data
+
+def _check_table(data: object) -> object:
+    """The usual message would repeat the value, which here is likely to be a secret URL."""
+    if isinstance(data, str):
+        raise ValueError('must be a table: [notifications.destinations.NAME], with url = "..."')
+    return data
+
+
+_TABLE = BeforeValidator(_check_table)
 
 
 class Notifications(Model):
@@ -45,4 +48,6 @@ class Notifications(Model):
     #: Where readers find the dashboard. Without it, links name the file on the pipeline's machine.
     dashboard_url: Annotated[str, Field(pattern=r"^https?://[^\s#]+$")] | None = None
     #: The name identifies a destination in the outbox, so that its URL is never stored.
-    destinations: dict[str, Destination] = {}
+    destinations: Annotated[dict[str, Annotated[Destination, _TABLE]], _TABLE] = Field(
+        default_factory=dict
+    )

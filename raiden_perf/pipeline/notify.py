@@ -15,8 +15,7 @@ from raiden_perf.report.night import problem_groups
 from raiden_perf.store import Store, outbox
 from raiden_perf.store.runs import Run
 from raiden_perf.store.tables.judgement import incidents
-from raiden_perf.store.tables.operations import assignments
-from raiden_perf.store.tables.telemetry import runs
+from raiden_perf.store.tables.telemetry import planned_slots, runs
 
 
 def notify(store: Store, config: Config) -> list[str]:
@@ -69,8 +68,9 @@ def _incident_events(connection: sa.Connection, url: str) -> Iterator[outbox.Eve
     subject = sa.cast(incidents.c.id, sa.Text)
     announced = subject.in_(outbox.subjects("incident"))
     # A pool's night finds an incident's cause after it has opened it, so wait for the night's end.
-    at_work = sa.select(assignments.c.pool).join(runs).where(runs.c.finished_at.is_(None))
-    settled = incidents.c.pool.not_in(at_work.where(runs.c.kind == "nightly"))
+    running = sa.select(runs.c.id).where(runs.c.kind == "nightly", runs.c.finished_at.is_(None))
+    at_work = sa.select(planned_slots.c.pool).where(planned_slots.c.run_id.in_(running))
+    settled = incidents.c.pool.not_in(at_work)
     for incident in read_incidents(connection, incidents.c.state == "open", ~announced, settled):
         if incident.state == "open":
             yield messages.new_incident(incident, url)

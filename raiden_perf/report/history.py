@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import sqlalchemy as sa
 
 from raiden_perf.errors import ExitStatus
@@ -39,6 +40,7 @@ class History:
         #: The oldest first. Trends name a run by its place here, and a build by its number.
         self.runs = [Run(**row) for row in connection.execute(ordered).mappings()]
         self.places = {run.id: place for place, run in enumerate(self.runs)}
+        self._starts_s = np.array([int(run.started_at.timestamp()) for run in self.runs])
         self.builds: dict[str, int] = defaultdict(lambda: len(self.builds))
         undone = triage.c.undone_at.is_not(None)
         excluding = sa.select(triage.c.run_id).where(triage.c.action == "exclude", ~undone)
@@ -92,10 +94,12 @@ class History:
         self.pools[figure.pool].update(run_ids)
         self._states.update(zip(run_ids, states, strict=True))
         self._run_builds.update(zip(run_ids, builds, strict=True))
+        places = [self.places[run_id] for run_id in run_ids]
         return pack_trend(
             {
-                "at": at,
-                "run": [self.places[run_id] for run_id in run_ids],
+                # Into its run, which is much the same every night and so takes little room.
+                "minute": (np.array(at) - self._starts_s[places]) // 60,
+                "run": places,
                 "build": [self.builds[build] for build in builds],
                 "state": [_STATE_NUMBERS[state] for state in states],
                 "value": values,

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 #: A trend's columns. For those that hold floats, how many of float32's 23 bits of precision are
 #: dropped: they would not compress, and the rest is still finer than what is shown.
 COLUMNS = {
-    "at": None,
+    "minute": None,
     "run": None,
     "build": None,
     "state": None,
@@ -25,6 +25,9 @@ COLUMNS = {
 PLANES = 5
 
 
+Column = Sequence[float | None] | np.ndarray
+
+
 def pack(raw: bytes) -> str:
     """Base64 holds no character that HTML gives a meaning to, whatever the data is."""
     return base64.b64encode(zlib.compress(raw)).decode()
@@ -34,7 +37,7 @@ def pack_json(data: object) -> str:
     return pack(json.dumps(data, separators=(",", ":"), default=_plain, allow_nan=False).encode())
 
 
-def pack_trend(columns: Mapping[str, Sequence[float | None]]) -> str:
+def pack_trend(columns: Mapping[str, Column]) -> str:
     """Nights differ little, so store their differences, with bytes of like weight together."""
     rows = [_whole_numbers(columns[name], dropped) for name, dropped in COLUMNS.items()]
     steps = np.diff(np.stack(rows), prepend=0)
@@ -43,7 +46,7 @@ def pack_trend(columns: Mapping[str, Sequence[float | None]]) -> str:
     return pack(planes.transpose(0, 2, 1).tobytes())
 
 
-def _whole_numbers(values: Sequence[float | None], dropped_bits: int | None) -> np.ndarray:
+def _whole_numbers(values: Column, dropped_bits: int | None) -> np.ndarray:
     if dropped_bits is None:
         return np.array(values, dtype=np.int64)
     # None becomes NaN, and what float32 cannot hold an infinity: the page shows both as gaps.

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from raiden_perf.errors import ExitStatus
 from raiden_perf.report.incidents import Incident, read_incidents
 from raiden_perf.report.night import Figure, Night, marks, read_night
 from raiden_perf.report.tables import COLOURS, case_label, grouped, pool_tables
@@ -159,8 +160,9 @@ def _outcome(night: Night, open_incidents: list[Incident]) -> tuple[str, str]:
         is_said = any(group.reason in night.run.cause for group in night.problems)
         cause = "" if is_said else one_line(night.run.cause, _REASON_LIMIT)
         return "failed", f"The night FAILED{cause and f' ({cause})'}. {summary}"
-    if alerts:
-        return "regressed", f"REGRESSION: {counted(alerts, 'open alert')}. {summary}"
+    if alerts or night.run.exit_status == ExitStatus.REGRESSION:
+        why = counted(alerts, "open alert") if alerts else night.run.cause
+        return "regressed", f"REGRESSION: {why}. {summary}"
     if counts.keys() == {"no_baseline"}:
         why = "later nights are judged against this one"
         return "", f"No baseline yet: {measured} and verified; {why}.{caveat}"

@@ -47,7 +47,7 @@ function chart(label, traces, { xaxis, yaxis, ...rest }) {
   const element = h("div", { class: "chart", role: "img", "aria-label": label });
   const axis = (own) => ({
     gridcolor: colour("line"), linecolor: colour("line"), zeroline: false, automargin: true, ...own,
-    title: { text: literal(own.title), standoff: 10 },
+    title: { text: literal(own.title), standoff: 10, font: { size: 12 } },
   });
   const observer = new IntersectionObserver(async (entries) => {
     if (!entries.some((entry) => entry.isIntersecting)) return;
@@ -103,9 +103,9 @@ function stepMarks(series, nights) {
       { at: alert.first_bad_at, text: `▼ ${change(alert.change_pct)}`, tone: "bad", y: 0.9 },
       ...(alert.closed_at ? [{ at: alert.closed_at, text: `${look(alert.state).glyph} ${alert.state}`, tone: look(alert.state).tone, y: 0.83 }] : []),
     ])
-    // A step is accepted after its last night, and the chart ends with that night.
-    .map((step) => ({ ...step, at: Math.min(step.at, nights.at(-1).at) }))
-    .filter((step) => step.at >= nights[0].at);
+    // A night's time is rounded down, so a step belongs to the last night that is not after it.
+    .map((step) => ({ ...step, at: nights.findLast((night) => night.at <= step.at)?.at }))
+    .filter((step) => step.at != null);
   const late = nights[0].at + 0.9 * (nights.at(-1).at - nights[0].at);
   const ink = (step) => colour(step.tone === "plain" ? "ink" : step.tone);
   return {

@@ -38,6 +38,7 @@ async function trendOf(series) {
   });
   for (const night of nights) {
     night.run = data.runs[night.run];
+    night.at = night.run.started_at + 60 * night.minute;
     night.build = data.builds[night.build];
     night.state = states[night.state];
   }

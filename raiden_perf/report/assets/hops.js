@@ -69,8 +69,9 @@ async function hopTrendsCard(read, nights, since) {
       return { name, ...points, ...style, marker: { ...style.marker, maxdisplayed: 45 }, hovertext: points.hovertext.map((text) => `${name}<br>${text}`) };
     });
     const measured = lines.flatMap(({ trend }) => trend.filter((night) => runs.has(night.run))).sort((a, b) => a.at - b.at);
+    // On a log scale, the same loss is the same step for a fast hop as for a slow one.
     const xaxis = timeAxis(shown.length > 1 ? measured : shown);
-    return chart("The read and its hops", traces, { xaxis, yaxis: { title: `Bandwidth (${label})`, rangemode: "tozero" } });
+    return chart("The read and its hops", traces, { xaxis, yaxis: { title: `Bandwidth (${label}), log scale`, type: "log", minorloglabels: "complete" } });
   };
   return card("Beside its hops", ...windowed(nights, since, draw));
 }

@@ -58,7 +58,7 @@ function incidentsPage(query) {
 function triageTable(actions) {
   return table([
     ["When", "short", (action) => minute(action.created_at)],
-    ["Action", "short", (action) => joined(action.action, action.alert_id && `#${action.alert_id}`, action.until && `until ${minute(action.until)}`, action.undone_at && "undone")],
+    ["Action", "short", (action) => joined(action.action, action.alert_id && `#${action.alert_id}`, action.action === "mute" && `until ${minute(action.until)}`, action.undone_at && "undone")],
     ["By", "short", (action) => action.author],
     ["Reason", "text", (action) => action.reason],
   ], actions);

@@ -1,6 +1,6 @@
 // The first screen: is last night fine, and if not, what to look at.
 
-const STRIP_NIGHTS = 45;
+const STRIP_NIGHTS = 42;
 
 function finding(state, label, title, ...children) {
   return box(`finding stack tight ${look(state).tone}`, box("row", badge(state, label), h("h3", {}, title)), children);
@@ -50,7 +50,10 @@ function staleFinding(pool) {
 function headline(current, open) {
   const count = (state) => current.filter((series) => series.state === state).length;
   const runs = data.nights.map((night) => runsById.get(night.run_id));
-  const regressed = open.flatMap((incident) => incident.alerts).filter((alert) => alert.state === "open").length;
+  const alerted = (state) => alerts.filter((alert) => alert.state === state).map((alert) => alert.series_id);
+  const muted = new Set(alerted("muted"));
+  const slow = current.filter((series) => series.state === "regressed" && !muted.has(series.id));
+  const regressed = new Set([...alerted("open"), ...slow.map((series) => series.id)]).size;
   const stale = data.pools.filter(isStale).map((pool) => pool.name);
   const judged = count("ok") + count("improved");
   const subject = runs.length ? "Last night" : "The imported history";
@@ -86,10 +89,7 @@ function poolsCard() {
     const own = data.series.filter((series) => series.current && series.pool === pool.name);
     return [link(`#/series?pool=${encodeURIComponent(pool.name)}`, pool.name), " ", marks({ marks: [...new Set(own.flatMap((series) => series.marks))].sort() })];
   };
-  return card("Recent nights", "newest on the right", table([
-    ["Pool", "short", name],
-    ["Outcome of each run", "", (pool) => (strip(pool).childElementCount ? strip(pool) : note("No night yet"))],
-  ], data.pools));
+  return card("Recent nights", "newest on the right", box("pools", data.pools.map((pool) => [h("div", {}, name(pool)), strip(pool)])));
 }
 
 function overviewPage() {
@@ -104,6 +104,8 @@ function overviewPage() {
     data.nights.map(problemFindings),
     open.map(incidentFinding),
     data.pools.filter(isStale).map(staleFinding),
+    data.runs.filter((run) => run.kind === "nightly" && run.state === "unfinished").map((run) =>
+      finding("unfinished", null, runLink(run, `The night that started ${minute(run.started_at)} had not ended when this page was written`))),
     suspects.length && finding("suspect", null, `${counted(suspects.length, "series")} worse than usual, not confirmed`, table(SERIES_COLUMNS, suspects, 3)),
     data.incidents.filter((incident) => incident.state === "muted").map(incidentFinding),
     data.nights.map(seriesChanges),
@@ -125,7 +127,7 @@ function overviewPage() {
     findings.length && card("What to look at", null, list, more),
     data.pools.length && poolsCard(),
     reads.length
-      ? card("End to end, beside its hops", link("#/hops", `All ${counted(reads.length, "read")}`), readsTable(reads.slice(0, 6)))
+      ? card("End to end, beside its hops", link("#/hops", "All reads"), readsTable(reads.slice(0, 6)))
       : current.length && card("Series", link("#/series", "All series"), table(SERIES_COLUMNS, current.toSorted(bySeriesUrgency), 10)),
   ];
 }

@@ -63,7 +63,8 @@ function paged(items, target, render, first) {
     button.textContent = `Show more (${(items.length - shown).toLocaleString("en")} left)`;
     if (shown >= items.length) holder.remove();
   }
-  show(first);
+  // A button that hides one item takes as much room as the item.
+  show(items.length === first + 1 ? first + 1 : first);
   return shown < items.length && holder;
 }
 

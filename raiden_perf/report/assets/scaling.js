@@ -1,8 +1,8 @@
 // How last night's bandwidth changes with streams and with block size.
 
 const AXES = [
-  { title: "Streams on each link", key: "parallelism", follows: [], tick: String },
-  { title: "Block size", key: "block_bytes", follows: ["block_size", "num_blocks", "shape", "model", "tokens"], tick: size },
+  { title: "Streams", key: "parallelism", follows: [], tick: String },
+  { title: "Block size", key: "block_bytes", follows: ["num_blocks", "num_layers", "model", "tokens"], tick: size },
 ];
 // These repeat block_bytes, or do not change one engine's figure.
 const UNLABELLED = ["block_size", "shape", "baselines"];
@@ -12,31 +12,47 @@ const SETTINGS = {
   block_bytes: (bytes) => `${size(bytes)} blocks`,
   num_blocks: (count) => counted(count, "block"),
   num_layers: (count) => counted(count, "layer"),
+  num_slots: (count) => counted(count, "slot"),
+  tokens: (count) => counted(count, "token"),
+  scatter: (shuffled) => (shuffled ? "scattered" : "in order"),
 };
 function setting(key, value) {
-  if (typeof value === "boolean") return value ? key : "";
-  return Object.hasOwn(SETTINGS, key) ? SETTINGS[key](value) : typeof value === "string" ? value : `${key} ${value}`;
+  if (Object.hasOwn(SETTINGS, key)) return SETTINGS[key](value);
+  if (typeof value === "string") return value;
+  return value === true ? key : value && `${key} ${value}`;
 }
 
-/** Everything that is held fixed along one line, in words. */
-function fixedAlong(axis, series) {
-  const varied = [axis.key, ...axis.follows, ...UNLABELLED];
-  const parameters = Object.entries(series.parameters).filter(([key]) => !varied.includes(key));
+/** A series' settings in words, but for those that vary along its line. */
+function settingsOf(series, varied) {
+  const parameters = Object.entries(series.parameters).filter(([key]) => ![...varied, ...UNLABELLED].includes(key));
   return [series.engine, series.cache_mode, ...parameters.map(([key, value]) => setting(key, value))].filter(Boolean);
 }
+
+const groups = (items, keyOf) => [...Map.groupBy(items, (item) => JSON.stringify(keyOf(item))).values()];
+
+/** Lines of two points or more. Settings that follow the axis split a line only if it is ambiguous. */
+function linesAlong(axis, measured, follows = axis.follows) {
+  return groups(measured, (series) => settingsOf(series, [axis.key, ...follows])).flatMap((line) => {
+    const places = groups(line, (series) => series.parameters[axis.key]).length;
+    if (places < 2) return [];
+    return places < line.length && follows.length ? linesAlong(axis, line, follows.slice(0, -1)) : [line];
+  });
+}
+
+const common = (lists) => lists[0].filter((word) => lists.every((words) => words.includes(word)));
 
 function scalingCard(axis, lines) {
   const x = (series) => series.parameters[axis.key];
   const all = lines.flat();
   const [first] = all;
-  const fixed = lines.map(([series]) => fixedAlong(axis, series));
-  const shared = fixed[0].filter((word) => fixed.every((words) => words.includes(word)));
+  const fixed = lines.map((line) => common(line.map((series) => settingsOf(series, [axis.key]))));
+  const shared = common(fixed);
   const { divisor, label } = scaleOf(Math.max(...all.map((series) => series.value)), "B/s");
   const ticks = [...new Set(all.map(x))];
   const traces = lines.map((line, i) => {
     const points = line.toSorted((a, b) => x(a) - x(b));
     return {
-      ...lineStyle(i), name: literal(fixed[i].filter((word) => !shared.includes(word)).join(", ")),
+      ...lineStyle(i), name: literal(fixed[i].filter((word) => !shared.includes(word)).join(", ") || "default"),
       x: points.map(x), y: points.map((series) => series.value / divisor),
       hovertext: points.map((series) => hover(quantity(series.value, "B/s"), titleOf(series), variantOf(series))),
       customdata: points.map((series) => address("series", series.name)),
@@ -52,14 +68,12 @@ function scalingCard(axis, lines) {
     }));
 }
 
-/** Each chart's axis and lines. A line needs two points, and a chart has a marker for each line. */
+/** Each chart's axis and lines. A chart takes as many lines as there are kinds of marker. */
 function scalingCharts(measured) {
-  const groups = (items, keyOf) => [...Map.groupBy(items, (item) => JSON.stringify(keyOf(item))).values()];
   return AXES.flatMap((axis) => {
     const onAxis = measured.filter((series) => series.parameters[axis.key] > 0);
     return groups(onAxis, (series) => [series.pool, series.benchmark, series.metric, series.framework, series.role]).flatMap((group) => {
-      const lines = groups(group, (series) => fixedAlong(axis, series))
-        .filter((line) => new Set(line.map((series) => series.parameters[axis.key])).size > 1);
+      const lines = linesAlong(axis, group);
       return groups(lines.entries(), ([i]) => Math.floor(i / SYMBOLS.length)).map((part) => [axis, part.map(([, line]) => line)]);
     });
   });

@@ -1,0 +1,17 @@
+apiVersion: 1
+
+datasources:
+  - name: raiden-perf
+    uid: raiden-perf
+    type: postgres
+    url: $RAIDEN_PERF_DB_HOST
+    user: raiden_grafana
+    isDefault: true
+    editable: false
+    jsonData:
+      database: $RAIDEN_PERF_DB_NAME
+      # The database is on the compose file's own network. Use verify-full for one elsewhere.
+      sslmode: disable
+      postgresVersion: 1500
+    secureJsonData:
+      password: $GRAFANA_DB_PASSWORD
