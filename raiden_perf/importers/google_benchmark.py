@@ -1,15 +1,16 @@
 """Google Benchmark's JSON: a benchmark's value is the median of its repetitions."""
 
 import math
+import re
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeGuard
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from raiden_perf.importers.documents import Document
-from raiden_perf.importers.source import Figure, Source, figure
+from raiden_perf.importers.source import Figure, Source, figure, keyword
 from raiden_perf.importers.times import read_time
 from raiden_perf.importers.units import identifier, resolve_unit
 from raiden_perf.store.imports import Record
@@ -17,6 +18,8 @@ from raiden_perf.store.imports import Record
 FORMAT = "google_benchmark"
 _TIMES = ("real_time", "cpu_time")
 _RATES = {"bytes_per_second": "B/s", "items_per_second": "items/s"}
+#: How old versions wrote the date on Windows.
+_C_DATE = re.compile(r"\d\d/\d\d/\d\d ")
 _BOOKKEEPING = {
     *("family_index", "per_family_instance_index", "repetitions", "repetition_index"),
     *("threads", "iterations"),
@@ -31,7 +34,7 @@ class _Row(BaseModel):
     run_name: str = ""
     run_type: str = ""
     aggregate_name: str = ""
-    time_unit: Literal["ns", "us", "ms", "s"] = "ns"
+    time_unit: Annotated[Literal["ns", "us", "ms", "s"], BeforeValidator(keyword)] = "ns"
     real_time: float | None = None
     cpu_time: float | None = None
     bytes_per_second: float | None = None
@@ -58,8 +61,7 @@ def recognises(document: Document) -> bool:
 def read(source: Source, document: Document) -> Iterator[Record]:
     file = document.parse(_File)
     if date := file.context.get("date"):
-        # On Windows, old versions wrote the date in the C locale.
-        moment = read_time(source, str(date), "month-first")
+        moment = read_time(source, str(date), "month-first" if _C_DATE.match(str(date)) else None)
         occasion = source.occasion(moment, environment=file.context)
     else:
         occasion = source.undated(document.data, environment=file.context)
@@ -125,5 +127,5 @@ def _outcome(rows: list[_Row], values: list[float | None]) -> Figure:
     return figure(statistics.median(value for value in values if value is not None))
 
 
-def _is_number(value: object) -> bool:
+def _is_number(value: object) -> TypeGuard[float]:
     return type(value) is float or (type(value) is int and abs(value) < 2**64)

@@ -43,7 +43,7 @@ class _History:
         describing = ("case", "metric", "unit", "better", *SERIES_PARTS)
         self._describing = [roles[role] for role in describing if role in roles] + self._layout.keys
         self._described: dict[tuple[object, ...], tuple[ImportedSeries, Unit]] = {}
-        self._by_name: dict[str, ImportedSeries] = {}
+        self._series: dict[tuple[str, ...], ImportedSeries] = {}
         self._occasion = lru_cache(maxsize=4096)(self._new_occasion)
         self._nights = {} if "time" in roles else self._number_nights()
         #: Rows so far for each case, and for each case and occasion by their hash.
@@ -67,9 +67,9 @@ class _History:
                 raise BadInputError(f"{excerpt(cell)} in {excerpt(column.heading)} is no number")
             # A cell without a number has no unit of its own, so it goes by its column's first.
             _, unit_in_cell = quantity or split_quantity(column.first) or ("", "")
-            key = (column.index, unit_in_cell, description)
+            key = (column.index, unit_in_cell, description, bool(quantity))
             if key not in self._described:
-                self._described[key] = self._describe(column, cells, unit_in_cell)
+                self._described[key] = self._describe(column, cells, unit_in_cell, bool(quantity))
             series, unit = self._described[key]
             if occasion is None:
                 occasion = self._occasion(self._when(cells, series), self._cell(cells, "build"))
@@ -98,18 +98,24 @@ class _History:
             )
         return None if status == "ok" else Figure(status, None, self._cell(cells, "reason") or word)
 
-    def _describe(self, column: Column, cells: list[str], unit: str) -> tuple[ImportedSeries, Unit]:
+    def _describe(
+        self, column: Column, cells: list[str], unit: str, has_number: bool
+    ) -> tuple[ImportedSeries, Unit]:
         metric, unit_in_name = split_unit(self._cell(cells, "metric"))
         if column is not self._layout.roles.get("value"):
             metric = f"{metric}/{column.name}".removeprefix("/")
         metric = metric or "value"
         case = self._case_name(cells, metric)
         written = unit or column.unit or self._cell(cells, "unit") or unit_in_name
+        parts = {part: self._cell(cells, part) for part in SERIES_PARTS}
+        identity = (case, metric, *parts.values())
+        # A row without a number often leaves out its unit too.
+        if not has_number and identity in self._series:
+            return self._series[identity], Unit("")
         names = (metric, column.heading, case)
         found, better = resolve_unit(self._source.options, names, written, self._direction(cells))
-        parts = {part: self._cell(cells, part) for part in SERIES_PARTS}
         series = self._source.series(case, metric, found.base, better, **parts)
-        first = self._by_name.setdefault(series.name, series)
+        first = self._series.setdefault(identity, series)
         if (first.unit, first.better) != (series.unit, series.better):
             raise BadInputError(
                 f"{excerpt(case)} is in '{series.unit}' with {better} as better here, but in "

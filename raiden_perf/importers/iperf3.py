@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from raiden_perf.importers.documents import Document
-from raiden_perf.importers.source import Figure, Source, figure
+from raiden_perf.importers.source import Figure, Source, figure, keyword
 from raiden_perf.importers.times import read_time
 from raiden_perf.model.results import Better
 from raiden_perf.store.imports import Record
@@ -112,7 +112,7 @@ def _case_name(file: _File) -> str:
     if settings is None:
         return "never-started"
     parts = [
-        settings.protocol.strip().lower(),
+        keyword(settings.protocol),
         f"P{settings.num_streams}",
         "reverse" if settings.reverse else "",
         "bidir" if settings.bidir or file.end.sum_sent_bidir_reverse else "",

@@ -19,15 +19,13 @@ STATUS_WORDS = {word: status for status, words in _WORDS.items() for word in wor
 
 _GROUPING = re.compile(r"(?<=\d)[ '\u2019](?=\d{3}(?!\d))")
 _QUANTITY = re.compile(r"([+-]?[.,]?\d[\d.,]*+(?:[eE][+-]?\d++)?) ?(\D.*)?")
-_SPELLINGS: dict[DecimalMark, re.Pattern[str]] = {
+#: The character of each decimal mark, and the one that groups thousands beside it.
+_CHARACTERS: dict[DecimalMark, tuple[str, str]] = {"point": (".", ","), "comma": (",", ".")}
+_SPELLINGS = {
     mark: re.compile(
         rf"[+-]?(?:\d*|[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+)(?:[{point}]\d*)?(?:[eE][+-]?\d+)?"
     )
-    for mark, point, group in (("point", ".", ","), ("comma", ",", "."))
-}
-_TO_PYTHON = {
-    "point": str.maketrans({",": None}),
-    "comma": str.maketrans({".": None, ",": "."}),
+    for mark, (point, group) in _CHARACTERS.items()
 }
 
 
@@ -49,7 +47,8 @@ def possible_marks(number: str) -> tuple[DecimalMark, ...]:
 def to_float(number: str, mark: DecimalMark) -> float:
     if not _SPELLINGS[mark].fullmatch(number):
         raise BadInputError(f"{excerpt(number)} is not a number with a decimal {mark}")
-    return float(number.translate(_TO_PYTHON[mark]))
+    point, group = _CHARACTERS[mark]
+    return float(number.replace(group, "").replace(point, "."))
 
 
 def stand_in(cell: str) -> Figure | None:

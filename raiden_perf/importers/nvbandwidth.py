@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from raiden_perf.importers.documents import Document
-from raiden_perf.importers.source import Figure, Source, figure
+from raiden_perf.importers.source import Figure, Source, figure, keyword
 from raiden_perf.importers.units import resolve_unit
 from raiden_perf.store.imports import Record
 
@@ -65,7 +65,7 @@ def read(source: Source, document: Document) -> Iterator[Record]:
 
 
 def _failure(test: _Test) -> Figure | None:
-    status = test.status.strip().lower()
+    status = keyword(test.status)
     if status == "waived":
         return Figure("unsupported", reason=test.waiver_reason or "waived")
     if test.error or status != "passed":

@@ -78,5 +78,7 @@ def _read_json(source: Source, found: Iterable[Document]) -> Iterator[Record]:
         source.format = reader.FORMAT
         try:
             yield from reader.read(source, document)
+        except OverflowError:
+            raise BadInputError("a time or a number is out of range", document.line) from None
         except BadInputError as error:
             raise BadInputError(error.problem, error.line or document.line) from None

@@ -2,12 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import UTC
 from typing import Any
 
 from raiden_perf.importers.documents import Document
-from raiden_perf.importers.source import BadInputError, Source, figure, without_non_finite
+from raiden_perf.importers.source import (
+    BadInputError,
+    Source,
+    figure,
+    keyword,
+    tidy,
+    without_non_finite,
+)
 from raiden_perf.importers.units import resolve_unit
 from raiden_perf.model.results import Result, ResultDocument
+from raiden_perf.model.series import Slot
 from raiden_perf.store.imports import Occasion, Record
 from raiden_perf.store.rows import DETAIL_FIELDS
 
@@ -31,7 +40,11 @@ def read(source: Source, document: Document) -> Iterator[Record]:
     else:
         occasion = source.undated(document.data, environment=file.environment)
     for result in file.results:
-        own = replace(occasion, measured_at=result.measured_at) if _is_dated(result) else occasion
+        own = (
+            replace(occasion, measured_at=result.measured_at.astimezone(UTC))
+            if _is_dated(result)
+            else occasion
+        )
         yield record_of(source, result, own, document.line)
 
 
@@ -70,8 +83,10 @@ def _in_base_units(source: Source, fields: Any) -> Any:
     """A result that another program wrote to the documented minimum, as a whole one."""
     if not isinstance(fields, dict):
         return fields
-    known = {key: value for key, value in fields.items() if value is not None}
-    known = {key: value for key, value in known.items() if key in Result.model_fields}
+    known = {key: fields[key] for key in Result.model_fields if fields.get(key) is not None}
+    for key in known.keys() & {*Slot.model_fields, "status"}:
+        if isinstance(known[key], str):
+            known[key] = tidy(known[key]) if key in ("case_name", "metric") else keyword(known[key])
     metric, written, value = known.get("metric"), known.get("unit"), known.get("value")
     if not (metric and isinstance(metric, str) and isinstance(written, str)):
         return known

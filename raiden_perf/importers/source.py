@@ -77,6 +77,11 @@ def tidy(text: str) -> str:
     return text.strip()
 
 
+def keyword(word: object) -> str:
+    """A word from a fixed list, such as a status, in one spelling."""
+    return unicodedata.normalize("NFKC", str(word)).strip(" .").lower()
+
+
 def excerpt(text: str) -> str:
     """A file's text, fit for a message."""
     return repr(text if len(text) <= 60 else f"{text[:57]}...")
@@ -100,7 +105,7 @@ class Source:
         """`fields` are those of a `SeriesKey` or of an `ImportedSeries`."""
         parts = {name: fields.pop(name) for name in SeriesKey.model_fields if name in fields}
         if "benchmark" not in parts:
-            # Only another tool's names are tidied: ours must match the stored ones to the letter.
+            # An export's names must match the stored ones to the letter, so they are not tidied.
             parts["benchmark"], case_name = self.format, tidy(case_name)
         parts |= {"case_name": case_name, "metric": metric}
         if UNSTORABLE.search("".join(map(str, (*parts.values(), self.options.pool)))):

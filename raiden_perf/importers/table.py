@@ -80,7 +80,7 @@ def _find(text: str, is_known: Callable[[str], bool]) -> Table | None:
         units, last_line = [""] * len(headings), line
         if _is_row_of_units(below[0][1]):
             last_line, cells = below[0]
-            units = [cell.strip("()[]") for cell in cells + units][: len(headings)]
+            units = [cell.strip("()[]-–") for cell in cells + units][: len(headings)]
         return Table(text, separator, line, headings, units, last_line)
     return None
 
@@ -116,7 +116,9 @@ def _is_data(cell: str) -> bool:
 
 
 def _is_row_of_units(cells: list[str]) -> bool:
-    has_unit = any(cell.startswith(("(", "[")) or known_unit(cell) for cell in cells)
+    has_unit = not cells[0] or any(
+        cell.startswith(("(", "[")) or known_unit(cell) for cell in cells
+    )
     return has_unit and not any(_is_data(cell) or cell.lower() in _NO_VALUES for cell in cells)
 
 

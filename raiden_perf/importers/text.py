@@ -69,6 +69,5 @@ def _encoding(start: bytes, named: str | None) -> str:
         if start.startswith(marks):
             return encoding
     # In UTF-16 with no mark, every other byte of Latin text is zero.
-    zeros = tuple(byte == 0 for byte in start[:4])
-    unmarked = {(False, True) * 2: "utf-16-le", (True, False) * 2: "utf-16-be"}
-    return named or unmarked.get(zeros, "utf-8")
+    zeros = "".join("x" if byte else "0" for byte in start[:4])
+    return named or {"x0x0": "utf-16-le", "0x0x": "utf-16-be"}.get(zeros, "utf-8")

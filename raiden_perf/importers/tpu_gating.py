@@ -9,7 +9,7 @@ from pydantic import BaseModel, FiniteFloat, model_validator
 from raiden_perf.importers.documents import Document
 from raiden_perf.importers.source import Figure, Source, excerpt, figure
 from raiden_perf.importers.tpu_telemetry import Geometry, require_possible
-from raiden_perf.model.cases import Count, H2hCase, Streams
+from raiden_perf.model.cases import H2hCase
 from raiden_perf.store.imports import Record
 from raiden_perf.store.references import GATING_FORMAT
 
@@ -29,10 +29,10 @@ class _Dma(Geometry):
 
 
 class _H2h(BaseModel):
-    block_size: Count
-    num_blocks: Count
-    num_layers: Count = 32
-    parallelism: Streams
+    block_size: int
+    num_blocks: int
+    num_layers: int = 32
+    parallelism: int
     baseline_gbs: float
     floor_gbs: FiniteFloat = 0
 

@@ -7,20 +7,18 @@ from typing import Annotated, Self
 from pydantic import BaseModel, BeforeValidator, model_validator
 
 from raiden_perf.importers.documents import Document
-from raiden_perf.importers.source import Figure, Source, figure
+from raiden_perf.importers.source import Figure, Source, figure, keyword
 from raiden_perf.importers.times import read_time
-from raiden_perf.model.cases import Count, DmaCase, Dtype, Shape, TransferCase
+from raiden_perf.model.cases import DmaCase, Dtype, TransferCase
 from raiden_perf.store.imports import Record
 from raiden_perf.store.references import TELEMETRY_FORMAT
 
 FORMAT = TELEMETRY_FORMAT
 
 
-def _bare_dtype(name: object) -> object:
+def _bare_dtype(name: object) -> str:
     """Outside its own table, TPU Sync writes `torch.float16` or `<class 'jax.numpy.float16'>`."""
-    if not isinstance(name, str):
-        return name
-    return re.split(r"[. ]", name.lower().strip("<>' "))[-1]
+    return re.split(r"[. ]", keyword(name).strip("<>'"))[-1]
 
 
 def require_possible(case: TransferCase) -> None:
@@ -32,8 +30,8 @@ class Geometry(BaseModel):
     """A `dma` case as TPU Sync's files give it. The shape is one layer's, over all devices."""
 
     dtype: Annotated[Dtype, BeforeValidator(_bare_dtype)]
-    num_layers: Count
-    shape: Shape
+    num_layers: int
+    shape: tuple[int, ...]
 
     @model_validator(mode="after")
     def _can_exist(self) -> Self:
@@ -61,7 +59,7 @@ def read(source: Source, document: Document) -> Iterator[Record]:
     line = document.parse(_Line)
     case = line.case
     occasion = source.occasion(read_time(source, str(line.timestamp)))
-    locality = [] if line.locality == "default" else [line.locality]
+    locality = [] if keyword(line.locality) == "default" else [line.locality]
     if source.options.pool:
         source.note("it is a provisional baseline for the pool's tpu_sync series of these cases")
     for hop, median_ms in (

@@ -42,6 +42,8 @@ _PREFIXES = {"": 1.0} | {
     for power, letter in enumerate("kmgt", start=1)
     for binary, base in (("", 1e3), ("i", 1024.0))
 }
+#: The patterns below would be slow on a very long text, which has no unit anyway.
+_MAX_HEADING_CHARS = 300
 _DATA = re.compile(r"(?P<prefix>[kmgt]i?)?(?P<what>bytes?|bits?|b)(?P<rate>/s|ps|s)?", re.I)
 _PER = re.compile(r"\s*/\s*|[\s_]+per[\s_]+", re.I)
 _PER_SECOND = re.compile(r"/(?:sec|second)$", re.I)
@@ -53,6 +55,8 @@ _NOT_SUFFIXES = ("min", "h", "b", "ps", "micro", "nano")
 
 @lru_cache(maxsize=1024)
 def known_unit(text: str) -> Unit | None:
+    if len(text) > _MAX_HEADING_CHARS:
+        return None
     text = unicodedata.normalize("NFKC", text).strip().removesuffix(".")
     text = _PER_SECOND.sub("/s", _PER.sub("/", text))
     word = _PER_CALL.sub("", text).lower()
@@ -67,6 +71,8 @@ def known_unit(text: str) -> Unit | None:
 
 def split_unit(heading: str) -> tuple[str, str]:
     """A heading's name and its unit, if it ends in one: `latency (ms)`, `rate_gbps`."""
+    if len(heading) > _MAX_HEADING_CHARS:
+        return heading, ""
     heading = unicodedata.normalize("NFKC", heading).strip()
     if (bracketed := _BRACKETED.fullmatch(heading)) and known_unit(bracketed[2]):
         return bracketed[1] or bracketed[2], bracketed[2]
@@ -99,6 +105,7 @@ def resolve_unit(
     unit = _unit(written if named is None else named)
     if named is None and "" in options.units and (not written or unit.is_ambiguous):
         unit = _unit(options.units[""])
+        better = better or options.directions.get("")
     subject, key = excerpt(names[0]), keys[0]
     if unit.is_ambiguous:
         raise BadInputError(

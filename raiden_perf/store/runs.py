@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Literal
 
 import sqlalchemy as sa
 
@@ -42,7 +42,7 @@ class Problem:
     reason: str
 
 
-def slot_of(row: sa.Row[Any]) -> Slot:
+def slot_of(row: object) -> Slot:
     return Slot(**{name: getattr(row, name) for name in SLOT_FIELDS})
 
 

@@ -56,6 +56,7 @@ SAVED_AS = {
         "date,commit,rate (MB/s),latency_ms", "DATE,Commit,Rate [MB/S],Latency MS"
     ),
     "row of units": CLEAN.replace(" (MB/s),latency_ms", ",latency\n,,MB/s,(ms)"),
+    "row of no units": CLEAN.replace("_ms\n", "_ms\n,,-,-\n"),
     "units in cells": CLEAN.replace("_ms", "").replace(",2\n", ",2 ms\n").replace("0.25", "250us"),
     "totals": CLEAN + "Total,,1234.5,2.25\n",
     "joined files": CLEAN.replace("\n2025-01-31", "\n" + CLEAN.splitlines()[0] + "\n2025-01-31"),
@@ -170,6 +171,11 @@ def test_a_long_table_has_a_series_for_each_case_and_statuses_for_its_gaps(saved
         ("d/threads=1", "rate"): 3,
         ("e/threads=1", "rate"): "unsupported",
     }
+
+
+def test_a_row_without_a_number_needs_no_unit(saved):
+    found = records(saved("name,value,unit\na,1,ms\na,NaN,\n"))
+    assert [(each.series.unit, each.status) for each in found] == [("s", "ok"), ("s", "failed")]
 
 
 def test_rows_without_times_are_ordered_by_their_index(saved):

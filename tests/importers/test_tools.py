@@ -66,7 +66,7 @@ def test_a_counter_is_imported_when_its_unit_is_given(saved):
     assert (found["a", "Rate"], ("a", "other") in found) == (2 * 2**30, False)
 
 
-@pytest.mark.parametrize("date", ["2018/05/03-07:17:42", "05/03/18 07:17:42"])
+@pytest.mark.parametrize("date", ["2018/05/03-07:17:42", "05/03/18 07:17:42", "3.5.2018 7:17:42"])
 def test_old_google_benchmark_dates_are_read(saved, date):
     (first, _) = records(saved(gbench({"name": "a", "real_time": 1}, date=date)))
     assert first.occasion.measured_at == datetime(2018, 5, 3, 7, 17, 42, tzinfo=UTC)
@@ -199,7 +199,7 @@ def test_a_document_with_only_the_documented_fields_is_completed(saved):
         (telemetry_line() * 2 + telemetry_line(dtype="int3"), "line 3: dtype"),
         (telemetry_line() + telemetry_line(timestamp=5), "line 2: '5.0' is not a date"),
         (telemetry_line(shape=[1, 2**40, 2**40]), "line 1: "),
-({"configs": {"1B_x999999999999_P1": {"baseline_gbs": 1}}}, "line 2: .*at most"),
+        ({"configs": {"1B_x0_P1": {"baseline_gbs": 1}}}, "line 2: configs.0.num_blocks"),
         ({"schema_version": 2, "results": []}, "newer release"),
         ({"nvbandwidth": {"error": "no driver"}}, "line 3: .*no driver"),
         ({"name": "package"}, "none of the formats"),
