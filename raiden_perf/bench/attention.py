@@ -114,7 +114,8 @@ def _jax_kernel() -> Callable[..., Any]:
     def attend(query: Any, keys: Any, values: Any) -> Any:
         scores = jnp.einsum("bhqd,bhtd->bhqt", query, keys, preferred_element_type=jnp.float32)
         weights = jax.nn.softmax(scores / math.sqrt(query.shape[-1])).astype(values.dtype)
-        return jnp.einsum("bhqt,bhtd->bhqd", weights, values)
+        output = jnp.einsum("bhqt,bhtd->bhqd", weights, values, preferred_element_type=jnp.float32)
+        return output.astype(values.dtype)
 
     return jax.jit(attend)
 

@@ -87,7 +87,7 @@ class Device(ABC):
 
     def sweeper(self, nbytes: int) -> Callable[[], None]:
         """A function that rewrites this much of the device's memory, and waits for that."""
-        tensor = self.upload(np.zeros(nbytes // 4, np.int32))
+        tensor = self.allocate((1, nbytes // 4), "int32", num_layers=1).layers[0]
 
         def sweep() -> None:
             nonlocal tensor

@@ -27,7 +27,7 @@ class JaxDevice(Device):
     framework = "jax"
 
     def __init__(self, name: str) -> None:
-        if name != "gpu" and not os.environ.get("JAX_PLATFORMS"):
+        if name == "cpu" or (name == "tpu" and not os.environ.get("JAX_PLATFORMS")):
             # Left alone, JAX starts every backend, and a run on the CPU would take the TPU.
             jax.config.update("jax_platforms", name)  # type: ignore[no-untyped-call]
         with claiming_tpu(name == "tpu"):

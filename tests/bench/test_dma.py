@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from raiden_perf.bench import caches
 from raiden_perf.bench.dma import run_dma
 from raiden_perf.engines.native import NativeDma
 from raiden_perf.engines.numpy_copies import NumpyCopies
 from raiden_perf.model.cases import DmaCase, Sampling
-from tests.support.devices import XLA, device_named
+from tests.support.devices import DTYPES, XLA, device_named
 
 BRIEF = Sampling(budget_s=1e-9, min_samples=3, warmups=1)
 
@@ -46,6 +48,20 @@ def test_every_engine_is_measured_or_says_why_not(device_name, cache_mode, monke
 def test_scattered_blocks_are_measured_without_the_baselines(device_name):
     results = dma(device_name, scatter=True)
     assert (list(results), not_ok(results)) == ([("native", "d2h"), ("native", "h2d")], {})
+
+
+@pytest.mark.parametrize("device_name", ["numpy", "torch", "torch-staged"])
+@settings(max_examples=15, derandomize=True, deadline=None)
+@given(
+    shape=st.lists(st.integers(1, 7), min_size=2, max_size=4),
+    dtype=st.sampled_from(DTYPES),
+    num_layers=st.integers(1, 3),
+    scatter=st.booleans(),
+)
+def test_odd_geometries_verify(device_name, shape, dtype, num_layers, scatter):
+    fields = {"shape": shape, "dtype": dtype, "num_layers": num_layers, "scatter": scatter}
+    results = dma(device_name, cache_mode="rotate", rotating_buffer_size=2, **fields)
+    assert set(not_ok(results).values()) <= {"unsupported"}
 
 
 def test_jaxs_baselines_say_that_they_allocate():

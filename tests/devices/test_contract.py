@@ -199,7 +199,7 @@ def test_a_sweep_rewrites_device_memory(device, monkeypatch):
     monkeypatch.setattr(device, "synchronise", awaited.extend)
     sweep()
     sweep()
-    assert device.download(awaited[-1]).tolist() == [2] * 1024
+    assert device.download(awaited[-1]).tolist() == [[2] * 1024]
 
 
 def test_a_device_on_the_cpu_says_so(device):
