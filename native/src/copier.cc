@@ -25,6 +25,8 @@ void copy_bytes(SpanCursor source, SpanCursor destination, size_t nbytes, CopyPa
     nbytes -= to.size();
     while (!to.empty()) {
       const std::span<std::byte> from = source.next(to.size());
+      // The processor cannot foresee a jump to another page, so its walk is started early.
+      __builtin_prefetch(source.upcoming());
       if (path == CopyPath::kAvx2Stream) {
         streaming_copy(to.data(), from.data(), from.size());
       } else {
