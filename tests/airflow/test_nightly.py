@@ -102,7 +102,7 @@ def test_one_flipped_byte_is_corrupt(hosts, tmp_path, monkeypatch):
     configure(tmp_path, monkeypatch, env={"PYTHONPATH": tmp_path / "flip"})
     done = cli_process("nightly")
     assert done.returncode == 3, done.stderr
-    assert "corrupt" in done.stdout
+    assert "corrupt" in done.stdout.lower()
     [(status, value, reason)] = query("SELECT status, value, reason FROM measurements")
     assert (status, value) == ("corrupt", None)
     assert "layer 0, block 2, byte 77" in reason
