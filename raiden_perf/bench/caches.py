@@ -75,9 +75,10 @@ def plan_caches(
         needed = rotation_count(touched_bytes, cache_bytes)
         sets = details["rotating_sets"] = sets or case.rotating_buffer_size or min(needed, MAX_SETS)
         if (sets - 1) * touched_bytes < cache_bytes and not case.flushes:
+            advice = f"{needed} sets, or " if needed <= MAX_SETS else ""
             warning = (
                 f"{sets} sets of {touched_bytes} bytes do not outgrow the {cache_bytes} bytes of "
-                f"cache, so the calls are not cold; use {needed} sets, or the cache mode both"
+                f"cache, so the calls are not cold; use {advice}the cache mode flush"
             )
     plan = CachePlan(sets if case.rotates else 1, details, warning)
     if case.flushes:

@@ -94,7 +94,7 @@ def test_a_given_count_is_used_with_a_warning_if_it_fits_the_cache():
 def test_calls_too_small_to_rotate_out_of_the_cache_are_not_called_cold():
     plan = plan_caches(DmaCase(cache_mode="rotate"), 16)
     assert plan.sets == caches.MAX_SETS
-    assert "the cache mode both" in plan.warning
+    assert plan.warning.endswith("not cold; use the cache mode flush")
 
 
 @pytest.mark.parametrize(("mode", "rotates"), [("flush", False), ("both", True)])
