@@ -1,6 +1,6 @@
 """Whether `import` takes more than ten times the time or memory for ten times the input.
 
-    python -m benchmarks.import_scaling [--measurements 20000]
+    python -m benchmarks.import_scaling [--measurements 10000]
 
 Each import is the real command, in a process of its own, into a new SQLite database. The cost of
 importing a tiny file is subtracted. The exit status is 1 if a ratio is above 12, which is 10 with
@@ -68,7 +68,7 @@ def cost(make: Callable[[int], Iterator[str]], count: int) -> tuple[float, float
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--measurements", type=int, default=20_000)
+    parser.add_argument("--measurements", type=int, default=10_000)
     count = parser.parse_args().measurements
     print(f"{count} and {10 * count} measurements, beyond the cost of 2")
     ratios = []

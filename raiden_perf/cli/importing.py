@@ -36,7 +36,9 @@ def _option(text: str, metavar: str | None = None) -> typer.models.OptionInfo:
 
 
 def import_files(
-    files: Annotated[list[Path], typer.Argument(help="Each is recognised by its content.")],
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Each is recognised by its content.")
+    ],
     pool: Annotated[str, _option("The pool whose machines measured them.", "NAME")] = "",
     build: Annotated[str, _option("The build of results that name none.", "ID")] = "",
     name: Annotated[str, _option("The benchmark's name, where a file has none.", "NAME")] = "",

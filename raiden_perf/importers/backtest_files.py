@@ -71,8 +71,9 @@ def _records(table: Table, required: tuple[str, ...]) -> Iterator[tuple[int, dic
             present = excerpt(", ".join(table.headings))
             raise BadInputError(f"it needs one column '{name}' among {present}", table.header_line)
     # A column of names under another heading would have its series read as one.
-    if len(headings) > 1 and not {"series", "index"} & set(headings):
-        raise BadInputError("name its columns series, index and value", table.header_line)
+    if "series" not in headings and (other := set(headings) - {*_HEADINGS, ""}):
+        problem = f"it has a column {excerpt(min(other))} but none named 'series'"
+        raise BadInputError(problem, table.header_line)
     for line, cells in table.rows():
         yield line, dict(zip(headings, cells, strict=True))
 

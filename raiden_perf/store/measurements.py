@@ -24,6 +24,18 @@ __all__ = ["Batch", "close_gaps", "ingest", "stored_slots"]
 #: A result replaces only one to its left: a retry mends a failure, and nothing hides corruption.
 _RANKS: tuple[Status, ...] = ("missing", "failed", "unsupported", "ok", "corrupt")
 
+_OWN = measurements.c.series_id == series.c.id
+_NEWEST = sa.select(sa.func.max(measurements.c.measured_at)).where(_OWN).scalar_subquery()
+#: A pool's series of one slot, the most recently measured first.
+_SERIES_OF_SLOT = (
+    sa.select(
+        *series.c["id", "name", "hardware", "link"],
+        sa.exists().where(_OWN, measurements.c.status == "ok").label("has_value"),
+    )
+    .where(*(series.c[name] == sa.bindparam(name) for name in ("pool", *SLOT_FIELDS)))
+    .order_by(_NEWEST.desc().nulls_last())
+)
+
 
 def ingest(connection: sa.Connection, batch: Batch, document: ResultDocument) -> int:
     """Store a document's results, one for each slot of the batch, and count those written."""
@@ -31,22 +43,22 @@ def ingest(connection: sa.Connection, batch: Batch, document: ResultDocument) ->
     query = _stored(batch).where(series.c.case_name.in_(names))
     stored = {slot_of(row): (row.id, row.status) for row in connection.execute(query)}
     environment = environment_row(document.environment) if document.environment else None
-    written = 0
+    details: dict[int, dict[str, Any]] = {}
     for result in document.results:
         old_id, old_status = stored.get(result.slot, (None, None))
         if old_status and _RANKS.index(result.status) <= _RANKS.index(old_status):
             continue
-        if environment and not written:
+        if environment and not details:
             insert_new(connection, environments, [environment])
         series_id = _series_id(connection, result, batch.pool)
         row = measurement_row(result, batch, series_id, environment["id"] if environment else None)
         update = measurements.update().where(measurements.c.id == old_id)
         statement = update if old_id else measurements.insert()
         row_id = connection.execute(statement.returning(measurements.c.id), row).scalar_one()
-        upsert(connection, measurement_details, [details_row(result, row_id)])
+        details[row_id] = details_row(result, row_id)
         stored[result.slot] = (row_id, result.status)
-        written += 1
-    return written
+    upsert(connection, measurement_details, list(details.values()))
+    return len(details)
 
 
 def stored_slots(connection: sa.Connection, batch: Batch) -> dict[Slot, Status]:
@@ -85,7 +97,7 @@ def _series_id(connection: sa.Connection, result: Result, pool: str) -> int:
     if there is none, it starts one that the slot's first value completes.
     """
     row = series_row(result, pool)
-    known = _series_of_slot(connection, result.slot, pool)
+    known = connection.execute(_SERIES_OF_SLOT, {"pool": pool, **result.slot.model_dump()}).all()
     if result.status != "ok":
         for old in known:
             if result.hardware in ("", old.hardware) and result.link in ("", old.link):
@@ -97,16 +109,3 @@ def _series_id(connection: sa.Connection, result: Result, pool: str) -> int:
         connection.execute(series.update().where(series.c.id == incomplete[0].id), row)
         return int(incomplete[0].id)
     return int(connection.execute(series.insert().returning(series.c.id), row).scalar_one())
-
-
-def _series_of_slot(connection: sa.Connection, slot: Slot, pool: str) -> list[sa.Row[Any]]:
-    """The most recently measured first."""
-    own = measurements.c.series_id == series.c.id
-    newest = sa.select(sa.func.max(measurements.c.measured_at)).where(own).scalar_subquery()
-    has_value = sa.exists().where(own, measurements.c.status == "ok").label("has_value")
-    query = (
-        sa.select(*series.c["id", "name", "hardware", "link"], has_value)
-        .filter_by(pool=pool, **slot.model_dump())
-        .order_by(newest.desc().nulls_last())
-    )
-    return list(connection.execute(query))
