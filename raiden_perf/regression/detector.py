@@ -182,7 +182,7 @@ class Detector:
         if step is None or not self._is_confirmed(step):
             return
         alerts, after = self.memory.alerts, self.memory.regime[-step.nights :]
-        follows_alert = alerts and alerts[-1].nights_bad - step.nights < steps.LOOK_BACK_NIGHTS
+        follows_alert = alerts and len(levels) - step.nights < steps.LOOK_BACK_NIGHTS
         if step.loss < 0:
             tonight.verdict = "improved"
             self._start_regime(after)
@@ -295,7 +295,7 @@ class Detector:
         for nights in range(fewest, min(len(self._levels), alert.nights_bad - 1) + 1):
             recent = self._levels[-nights:]
             found = steps.evidence(recent, old=bad, new=good, sigma=cautious)
-            is_back = recent[0] < halfway and median(recent) <= near_enough
+            is_back = max(recent[0], median(recent)) <= near_enough
             if is_back and found >= self._limits.step_evidence:
                 return nights
         return 0

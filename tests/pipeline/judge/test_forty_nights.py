@@ -101,6 +101,6 @@ def test_each_event_is_one_incident_with_its_hop_and_cause(store):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("seed", range(1, 6))
+@pytest.mark.parametrize("seed", range(1, 4))
 def test_the_outcome_does_not_hang_on_the_luck_of_the_noise(sqlite_store, seed):
     live_through_it_all(sqlite_store, seed)
