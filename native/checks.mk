@@ -5,7 +5,7 @@ NATIVE_SOURCES := $(wildcard native/*/*.cc native/*/*.h)
 # Turn it off for a compiler that is newer than the project.
 WARNINGS_AS_ERRORS ?= ON
 CMAKE := $(BIN)/cmake
-BUILD := $(CMAKE) --build
+BUILD := MAKEFLAGS=--no-print-directory $(CMAKE) --build
 CONFIGURE := $(CMAKE) -S . --log-level=WARNING -DCMAKE_TARGET_MESSAGES=OFF
 SANITIZED := $(CONFIGURE) -DRAIDEN_PYTHON=OFF -DCMAKE_CXX_COMPILER=clang++
 # The sanitizers of older compilers cannot cope with a newer kernel's address randomisation.
@@ -42,7 +42,7 @@ native-test: | $(SET_UP)
 	$(RUN_SANITIZED) build/asan/native/engine_tests
 	rm -rf build/asan/corpus && mkdir build/asan/corpus
 	cd build/asan && $(RUN_SANITIZED) native/frame_fuzzer corpus \
-	    -seed=1 -runs=200000 -max_len=512 -verbosity=0 -print_final_stats=1
+	    -seed=1 -runs=200000 -max_len=512 -verbosity=0 -print_funcs=0 -print_final_stats=1
 	$(SANITIZED) -B build/tsan -DRAIDEN_SANITIZERS=thread -DCMAKE_CXX_FLAGS=-DRAIDEN_PORTABLE
 	$(BUILD) build/tsan -j $(NATIVE_JOBS) --target engine_tests
 	$(RUN_SANITIZED) build/tsan/native/engine_tests

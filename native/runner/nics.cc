@@ -44,7 +44,7 @@ int numa_node_of(const std::string& name) {
 }
 
 // An entry for each address. Link-local IPv6 is left out: its scope means nothing to a peer.
-std::vector<Nic> local_nics(bool only_running) {
+std::vector<Nic> local_nics(bool only_up) {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) throw TransferError("cannot list the NICs: " + errno_text(errno));
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
@@ -53,8 +53,7 @@ std::vector<Nic> local_nics(bool only_running) {
     const int family = entry->ifa_addr && entry->ifa_netmask ? entry->ifa_addr->sa_family : 0;
     if (family != AF_INET && family != AF_INET6) continue;
     const std::string address = address_of(entry->ifa_addr, family);
-    if (address.starts_with("fe80:") || (only_running && !(entry->ifa_flags & IFF_RUNNING)))
-      continue;
+    if (address.starts_with("fe80:") || (only_up && !(entry->ifa_flags & IFF_UP))) continue;
     const std::string mask = bits_of(address_of(entry->ifa_netmask, family));
     nics.push_back({entry->ifa_name, address,
                     static_cast<int>(std::count(mask.begin(), mask.end(), '1')),
@@ -96,7 +95,7 @@ std::vector<NicPair> candidate_pairs(const NicOffer& sender, const NicOffer& rec
 
 Nic find_nic(const std::string& name_or_address, bool prefer_v6) {
   const std::string bits = bits_of(name_or_address);
-  std::vector<Nic> found = local_nics(/*only_running=*/false);
+  std::vector<Nic> found = local_nics(/*only_up=*/false);
   std::erase_if(found, [&](const Nic& nic) {
     return nic.name != name_or_address && bits_of(nic.address) != bits;
   });
@@ -121,7 +120,7 @@ std::vector<Nic> find_nics(const std::string& names) {
 std::vector<Nic> discover_nics(bool prefer_v6) {
   constexpr std::array kVirtual = {"docker", "nodelocaldns", "veth", "lxc", "cilium"};
   std::vector<Nic> nics;
-  for (const Nic& nic : local_nics(/*only_running=*/true)) {
+  for (const Nic& nic : local_nics(/*only_up=*/true)) {
     const auto is_prefix = [&](const char* prefix) { return nic.name.starts_with(prefix); };
     if (nic.name == "lo" || std::any_of(kVirtual.begin(), kVirtual.end(), is_prefix)) continue;
     const Nic chosen = find_nic(nic.name, prefer_v6);

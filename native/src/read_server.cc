@@ -17,7 +17,9 @@ void ReadServer::arm(const std::string& req_id, uint64_t uuid, const BlockList& 
   BlockSet armed(blocks, device_.geometry().num_blocks);
   const Deadline deadline(timeout_s_);
   const std::lock_guard lock(mutex_);
-  std::erase_if(registrations_, [](const auto& item) { return item.second->deadline.expired(); });
+  std::erase_if(registrations_, [&](const auto& item) {
+    return item.second->deadline.expired() || !ledger_.failure(item.second->ticket).empty();
+  });
   require(!registrations_.contains(uuid), "uuid ", uuid, " is already registered");
   registrations_[uuid] = std::make_shared<Registration>(
       Registration{ledger_.open(req_id, /*sending=*/true, deadline), std::move(armed), deadline});
@@ -61,7 +63,10 @@ void ReadServer::record_stream(uint64_t uuid, Registration& registration, uint64
   report.elapsed_ns = nanoseconds_since(registration.start);
   report.congestion_control = peer.congestion_control;
   ledger_.succeed(registration.ticket, report);
-  if (!registration.deadline.expired()) registrations_.erase(uuid);  // Else arm() removes it.
+  const auto place = registrations_.find(uuid);
+  if (place != registrations_.end() && place->second.get() == &registration) {
+    registrations_.erase(place);
+  }
 }
 
 void ReadServer::serve(Connection& connection, const PeerInfo& peer, int numa_node) {

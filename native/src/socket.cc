@@ -16,8 +16,8 @@
 namespace raiden {
 namespace {
 
-// Longer than a round trip within a rack, and short enough not to matter when nothing comes.
-constexpr std::chrono::microseconds kSpinTime{200};
+// Long enough to bridge the pause between two rounds of a benchmark.
+constexpr std::chrono::milliseconds kSpinTime{10};
 
 using Addresses = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
 
