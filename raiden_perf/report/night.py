@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from raiden_perf.errors import ExitStatus, UsageError
 from raiden_perf.store.runs import Run, get_run, problems
-from raiden_perf.store.tables.judgement import verdicts
+from raiden_perf.store.tables.judgement import confirmations, verdicts
 from raiden_perf.store.tables.operations import leases
 from raiden_perf.store.tables.telemetry import HOPS, measurements, runs, series
 
@@ -63,15 +63,20 @@ class Night:
 
 
 def select_figures() -> sa.Select[Any]:
-    return sa.select(
-        series,
-        STATE,
-        *measurements.c["run_id", "kind", "build", "value", "verified"],
-        *(measurements.c[f"{hop}_busy_ns"] for hop in HOPS),
-        *verdicts.c["baseline", "change_pct", "noise_pct", "detectable_pct"],
-        sa.func.coalesce(verdicts.c.reason, measurements.c.reason).label("reason"),
-    ).select_from(
-        measurements.outerjoin(verdicts).join(series, series.c.id == measurements.c.series_id)
+    return (
+        sa.select(
+            series,
+            STATE,
+            *measurements.c["run_id", "kind", "build", "value", "verified"],
+            *(measurements.c[f"{hop}_busy_ns"] for hop in HOPS),
+            *verdicts.c["baseline", "change_pct", "noise_pct", "detectable_pct"],
+            sa.func.coalesce(verdicts.c.reason, measurements.c.reason).label("reason"),
+            confirmations.c.cause.label("rerun_cause"),
+            confirmations.c.reason.label("rerun_reason"),
+        )
+        .join_from(measurements, series)
+        .outerjoin(verdicts, verdicts.c.measurement_id == measurements.c.id)
+        .outerjoin(confirmations, confirmations.c.measurement_id == measurements.c.id)
     )
 
 

@@ -117,7 +117,7 @@ def _changes(night: Night, open_incidents: list[Incident]) -> Iterator[_Finding]
         if figures := [figure for figure in night.figures if figure.state == state]:
             figures.sort(key=lambda figure: -abs(figure.change_pct or 0))
             heading = f"{state.upper()}: {counted(len(figures), 'series')} {meaning}"
-            yield state, heading, [_change_line(figure) for figure in figures]
+            yield state, heading, [_change_line(each) + _rerun(each) for each in figures]
 
 
 def _change_line(row: Figure) -> str:
@@ -130,6 +130,10 @@ def _change_line(row: Figure) -> str:
             (change_in_words(row), row.benchmark, case_label(row, row.framework), side, metric),
         )
     )
+
+
+def _rerun(figure: Figure) -> str:
+    return f"; rerun: cause {figure.rerun_cause}" if figure.rerun_cause else ""
 
 
 def _coverage(night: Night) -> Iterator[_Finding]:

@@ -219,7 +219,8 @@ def test_any_values_come_back_from_the_page_as_they_were_stored(page, sqlite_sto
     judge_all(sqlite_store, Limits())
     show(page, sqlite_store, "series", result().series_key("local").name)
     trend = traces(page)
-    assert trend["Night's median"]["y"] == pytest.approx(values, rel=2e-5, abs=0)
+    expected = [value and pytest.approx(value, rel=2e-5, abs=0) for value in values]
+    assert trend["Night's median"]["y"] == expected
     assert trend["No value"]["x"] == ["2025-01-02 02:00:00"]
 
 

@@ -11,7 +11,6 @@ import yaml
 from raiden_perf.store import open_store
 from raiden_perf.store.tables.operations import comparisons
 from tests.report.histories import CASES, HOSTILE, Nights, measure
-from tests.support.databases import postgres_programs
 from tests.support.needs import CHECKOUT
 
 FOLDER = CHECKOUT / "docker" / "grafana"
@@ -46,7 +45,7 @@ def grafana(postgres_url):
             connection.execute(
                 comparisons.insert(), {**arms, "series_id": 1, "rounds": 6, "outcome": "same"}
             )
-    psql = [postgres_programs() / "psql", postgres_url, "--quiet", "--file", FOLDER / "role.sql"]
+    psql = ["psql", postgres_url, "--quiet", "--file", FOLDER / "role.sql"]
     for password in ("an earlier one", PASSWORD):
         subprocess.run(psql, env=os.environ | {"GRAFANA_DB_PASSWORD": password}, check=True)
     url = sa.make_url(postgres_url)

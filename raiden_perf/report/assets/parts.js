@@ -88,7 +88,7 @@ const SERIES_COLUMNS = [
   ["Latest", "number", (series) => quantity(series.value, series.unit)],
   ["Baseline", "number", (series) => quantity(series.baseline, series.unit)],
   ["Change", "number", (series) => change(series.change_pct)],
-  ["State", "short", (series) => badge(series.state)],
+  ["State", "short", (series) => [badge(series.state), series.rerun_cause && box("", h("small", {}, `rerun: ${series.rerun_cause}`))]],
 ];
 
 /**

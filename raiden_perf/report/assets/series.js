@@ -85,7 +85,7 @@ async function seriesPage(name) {
       ["Smallest detectable drop", percent(series.detectable_pct)],
       ["Floor", value(series.floor)],
       ["Share of its ceiling", read?.share && share(read.share)],
-    ]), series.reason && h("p", { class: "reason" }, series.reason)),
+    ]), series.reason && h("p", { class: "reason" }, series.reason), series.rerun_reason && h("p", {}, series.rerun_reason)),
     await trendCard(series, "Trend", since),
     own.length && card("Alerts", null, table([
       ["Alert", "short", (alert) => [badge(alert.state), ` #${alert.id} in `, link(address("incidents", alert.incident_id), `incident ${alert.incident_id}`)]],
