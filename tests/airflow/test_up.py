@@ -79,9 +79,7 @@ def test_the_dags_finish_with_one_slot(tmp_path, monkeypatch, home, sqlite_store
         )
         assert refused.status_code == 400
 
-        assert (
-            QUICK_NAME in client.get("/raiden-perf/").text or client.get("/raiden-perf/").is_success
-        )
+        assert client.get("/raiden-perf/").is_success
         assert not httpx.get(client.base_url.join("/raiden-perf/")).is_success
         assert hosts.leftovers() == []
     secrets = [password_file().read_text(), (home / "secret").read_text()]
