@@ -51,11 +51,14 @@ class NicPair(NamedTuple):
 def offer_nics(wanted: Sequence[str], control_address: str) -> NicOffer:
     """`wanted` holds interfaces or their addresses, or `ALL`, or nothing."""
     control = find_nic(control_address)
+    prefer_v6 = ":" in control_address
     if list(wanted) != [ALL]:
-        return NicOffer(control=control, data=tuple(dict.fromkeys(map(find_nic, wanted))))
-    is_up = {name: stats.isup for name, stats in psutil.net_if_stats().items()}
+        named = dict.fromkeys(find_nic(name, prefer_v6) for name in wanted)
+        return NicOffer(control=control, data=tuple(named))
+    # Not `isup`, which is false without a carrier: such a NIC must fail the case, not vanish.
+    is_up = {name: "up" in stats.flags.split(",") for name, stats in psutil.net_if_stats().items()}
     real = [
-        find_nic(name, prefer_v6=":" in control_address)
+        find_nic(name, prefer_v6)
         for name in dict.fromkeys(nic.name for nic in local_nics())
         if is_up.get(name) and name != "lo" and not name.startswith(_VIRTUAL_PREFIXES)
     ]

@@ -6,6 +6,10 @@ import socket
 from raiden_perf.errors import RunError, UsageError
 
 
+class UnknownHostError(RunError):
+    """A name has no address."""
+
+
 def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
@@ -44,7 +48,7 @@ def resolve(host: str) -> str:
     try:
         found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError) as error:
-        raise RunError(f"cannot resolve the host '{host}': {error}") from None
+        raise UnknownHostError(f"cannot resolve the host '{host}': {error}") from None
     return str(min(found, key=lambda entry: entry[0] != socket.AF_INET)[4][0])
 
 

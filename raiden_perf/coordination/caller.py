@@ -6,7 +6,7 @@ import time
 
 import grpc
 
-from raiden_perf.coordination.addresses import join_address
+from raiden_perf.coordination.addresses import UnknownHostError, join_address, resolve
 from raiden_perf.coordination.pairing_pb2 import Frame
 from raiden_perf.coordination.peer import Outbox, Peer, PeerLostError
 from raiden_perf.coordination.terms import (
@@ -33,6 +33,9 @@ def call(host: str, port: int, terms: Terms, timeout_s: float) -> Peer:
     while (left_s := deadline - time.monotonic()) > 0:
         try:
             return _call_once(host, port, terms, left_s)
+        except UnknownHostError as error:
+            # A pod's name appears only once it runs.
+            cause = str(error)
         except grpc.RpcError as error:
             if error.code() in _REFUSALS:
                 raise PeerLostError(f"{who} {_REFUSALS[error.code()]}") from None
@@ -52,7 +55,9 @@ def call(host: str, port: int, terms: Terms, timeout_s: float) -> Peer:
 
 
 def _call_once(host: str, port: int, terms: Terms, timeout_s: float) -> Peer:
-    channel = _open_channel(join_address(host, port), terms)
+    # Left to gRPC, a name with both kinds of address could give control the one and data the other.
+    address = resolve(host)
+    channel = _open_channel(join_address(address, port), host, terms)
     converse = channel.stream_stream(
         f"/{SERVICE}/{METHOD}", Frame.SerializeToString, Frame.FromString
     )
@@ -74,15 +79,14 @@ def _call_once(host: str, port: int, terms: Terms, timeout_s: float) -> Peer:
         raise
     finally:
         timer.cancel()
-    return Peer(terms.peer_name, host, incoming, outbox, terms.patience_s, channel.close)
+    return Peer(terms.peer_name, address, incoming, outbox, terms.patience_s, channel.close)
 
 
-def _open_channel(target: str, terms: Terms) -> grpc.Channel:
+def _open_channel(target: str, host: str, terms: Terms) -> grpc.Channel:
     # With the shared pool, a new channel would sit out the back-off of the one before it.
     options: list[tuple[str, int | str]] = [("grpc.use_local_subchannel_pool", 1)]
     options += terms.grpc_options
     if terms.tls is None:
-        return grpc.insecure_channel(f"dns:///{target}", options)
-    if terms.tls.server_name:
-        options.append(("grpc.ssl_target_name_override", terms.tls.server_name))
-    return grpc.secure_channel(f"dns:///{target}", caller_credentials(terms.tls), options)
+        return grpc.insecure_channel(target, options)
+    options.append(("grpc.ssl_target_name_override", terms.tls.server_name or host))
+    return grpc.secure_channel(target, caller_credentials(terms.tls), options)

@@ -247,8 +247,10 @@ class DmaCase(TensorCase):
         return [*super()._name_parts(), *self._name_ending()]
 
     def _set_bytes(self) -> int:
+        # Each engine has a cache on both ends, and JAX's copies make new ones beside the old.
+        caches = 2 + (4 if self.framework == "jax" else 2) * (len(self.engines) - 1)
         # When they rotate, each direction has sets of its own.
-        return (4 if self.rotates else 2) * len(self.engines) * self.payload_bytes
+        return (2 if self.rotates else 1) * caches * self.payload_bytes
 
 
 class D2dReadCase(TensorCase):

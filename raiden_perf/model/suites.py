@@ -63,12 +63,14 @@ def load_suite(name_or_path: str | Path) -> Suite:
         path = bundled("suites") / f"{name}.toml"
     elif not path.suffix and len(path.parts) < 2 and not path.is_file():
         raise UsageError(f"there is no suite '{name}'; {suggest(name, bundled_suites())}")
-    file = parse(_SuiteFile, read_toml(path), str(path))
+    file: _SuiteFile = parse(_SuiteFile, read_toml(path), str(path))
     cases: dict[str, Case] = {}
     for number, table in enumerate(file.cases, start=1):
         source = f"{path}: case {number}"
-        own_sampling = parse(dict[str, Any], table.get("sampling", {}), f"{source}: sampling")
-        matrix = {**table, "sampling": file.sampling | own_sampling}
+        own: dict[str, Any] = parse(
+            dict[str, Any], table.get("sampling", {}), f"{source}: sampling"
+        )
+        matrix = {**table, "sampling": file.sampling | own}
         for case in expand(matrix, source, path.parent):
             if cases.setdefault(case.label, case) != case:
                 raise UsageError(f"{source}: {case.label} is there already, with other settings")

@@ -1,6 +1,7 @@
 """A sender and a receiver in two network namespaces that two links join."""
 
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -70,6 +71,14 @@ def test_a_read_runs_over_ipv6(network):
     )
     assert (status, result["link"]) == (0, "network")
     assert result["details"]["links"][0]["sender"]["address"] == "fd77::1"
+
+
+def test_a_name_with_both_kinds_of_address_gives_both_sides_the_same_kind(network):
+    one_host = replace(network, hosts=2 * network.hosts[:1])
+    _, (status, result) = bench_by_hand(
+        one_host, READ, ["--role=sender"], ["--role=receiver", "--peer=localhost"]
+    )
+    assert (status, result["link"]) == (0, "loopback")
 
 
 def test_a_preflight_names_the_data_port_that_cannot_be_reached(network, tmp_path):

@@ -1,4 +1,5 @@
 import datetime
+import ipaddress
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -11,6 +12,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from pydantic import BaseModel, create_model
 
+from raiden_perf.coordination.addresses import is_ip
 from raiden_perf.coordination.caller import call
 from raiden_perf.coordination.listener import Listener, PortTakenError
 from raiden_perf.coordination.pairing_pb2 import Frame
@@ -62,7 +64,12 @@ def make_tls(folder, name="sender.test"):
     day = datetime.timedelta(days=1)
     certificate = (
         x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day)
-        .add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), critical=False)
+        .add_extension(
+            x509.SubjectAlternativeName(
+                [x509.IPAddress(ipaddress.ip_address(name)) if is_ip(name) else x509.DNSName(name)]
+            ),
+            critical=False,
+        )
         .sign(key, hashes.SHA256())
     )
     pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
@@ -191,8 +198,13 @@ def test_two_listeners_never_share_a_port():
         Listener(HOST, listener.port, TERMS)
 
 
-def test_tls_carries_messages(tmp_path):
-    with connected(replace(TERMS, tls=make_tls(tmp_path))) as (one, other):
+@pytest.mark.parametrize(
+    ("host", "server_name"), [(HOST, "sender.test"), (HOST, None), ("localhost", None)]
+)
+def test_tls_carries_messages(tmp_path, host, server_name):
+    tls = make_tls(tmp_path, server_name or host).model_copy(update={"server_name": server_name})
+    with connected(replace(TERMS, tls=tls), host) as (one, other):
+        assert one.host == other.host == HOST
         one.send(Note(text="private"))
         assert other.receive(Note).text == "private"
 

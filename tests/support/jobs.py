@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+from typing import Any
 
 import psutil
 
@@ -115,7 +116,7 @@ def start_pair(folder, cases, *, env=None, **job):
         yield sender, receiver
 
 
-def bench_by_hand(network, shared, first, second):
+def bench_by_hand(network, shared, first, second) -> list[tuple[int, dict[str, Any]]]:
     """Run `raiden-perf bench` on two namespaces, and return each one's exit status and result."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     flags = ("bench", *shared, "--budget_s=0.01", "--json")
