@@ -89,7 +89,7 @@ def compare_one(pair: Paired, out_of: int, min_effect_pct: float) -> Comparison:
 
 def interval(losses: Sequence[float], error_rate: float) -> Interval:
     """The trimmed mean of two or more losses, with its two-sided interval."""
-    from scipy.special import stdtrit
+    from scipy.special import stdtrit  # type: ignore[import-untyped]
 
     cut = int(len(losses) * _TRIMMED_SHARE)
     kept = sorted(losses)[cut : len(losses) - cut]

@@ -25,9 +25,12 @@ class Rerun(NamedTuple):
     """What rerunning a night's case showed."""
 
     cause: Cause
-    #: The night whose build it was held against, and the speed of tonight's build over that.
+    #: The night that it was held against, and that night's build.
     against: int | None = None
+    against_build: str = ""
+    #: The speed of tonight's build over that one's, and the least that it may be.
     ratio: float | None = None
+    ratio_low: float | None = None
 
 
 class Outcome(NamedTuple):
@@ -59,8 +62,8 @@ class Detector:
     def observe(self, night: Night, rerun: Rerun | None = None) -> Outcome:
         """Judge the next night."""
         memory, sigma = self.memory, self._sigma()
-        self._remember(night)
-        recovered = self._recover(sigma)
+        self._remember(Night(night.id, night.value))
+        recovered = self._recover(sigma, night.build, rerun)
         judgement = self._judge_alone(night, sigma)
         open_before = len(memory.alerts)
         if sigma is not None:
@@ -227,8 +230,10 @@ class Detector:
         has_baseline = tonight.baseline is not None and not tonight.provisional
         doubted = rerun is not None and rerun.cause == "noise"
         if rerun and rerun.cause == "build" and rerun.ratio and has_baseline:
+            if rerun.against_build in {alert.good_build for alert in memory.alerts}:
+                return
             alert = self._open("rerun", 1)
-            alert.last_good = rerun.against
+            alert.last_good, alert.good_build = rerun.against, rerun.against_build
             alert.value = self._worsened(alert.baseline, -math.log(rerun.ratio))
         elif has_baseline and self._collapsed(tonight.missed) and not doubted:
             self._open("collapse", 1)
@@ -264,15 +269,25 @@ class Detector:
         self.memory.best = None
         self._levels = [self._level(night.value) for night in self.memory.regime]
 
-    def _recover(self, sigma: float | None) -> list[Alert]:
+    def _recover(self, sigma: float | None, build: str, rerun: Rerun | None) -> list[Alert]:
         """Close the oldest alert whose baseline is back, and all newer ones with it."""
         memory = self.memory
         for index, alert in enumerate(memory.alerts):
-            if nights := self._nights_recovered(alert, sigma):
+            is_mended = self._build_is_mended(alert, build, rerun)
+            if nights := 1 if is_mended else self._nights_recovered(alert, sigma):
                 memory.alerts, recovered = memory.alerts[:index], memory.alerts[index:]
                 self._start_regime(alert.before + memory.regime[-nights:])
                 return recovered
         return []
+
+    def _build_is_mended(self, alert: Alert, build: str, rerun: Rerun | None) -> bool:
+        """What only a rerun could show to be slower, nights alone may take weeks to clear."""
+        if not alert.good_build or build == alert.good_build:
+            return bool(alert.good_build)
+        if not rerun or rerun.cause != "noise" or rerun.against_build != alert.good_build:
+            return False
+        slow_ratio = math.exp(self._level(alert.baseline) - self._level(alert.value))
+        return (rerun.ratio_low or 0) > slow_ratio and (rerun.ratio or 0) > math.sqrt(slow_ratio)
 
     def _nights_recovered(self, alert: Alert, sigma: float | None) -> int:
         """For how many nights an alert's series has been well again; 0 if it is not."""

@@ -15,6 +15,7 @@ class Night(NamedTuple):
 
     id: int
     value: float
+    build: str = ""
 
 
 @dataclass(slots=True)
@@ -31,6 +32,8 @@ class Alert:
     nights_bad: int
     #: The regime that ended, to which a recovery returns.
     before: list[Night]
+    #: For an alert that a rerun opened, the build that was faster.
+    good_build: str = ""
 
 
 @dataclass(slots=True)

@@ -31,7 +31,7 @@ class Judgement:
     accepted: bool = False
 
 
-WHY_REGRESSED: dict[AlertKind, str] = {
+_WHY_REGRESSED: dict[AlertKind, str] = {
     "step": "since a confirmed step",
     "drift": "after a gradual drift",
     "collapse": "since a drop too large to be noise",
@@ -44,7 +44,7 @@ def signed_pct(change_pct: float | None) -> str:
     return "from 0" if change_pct is None else f"{change_pct:+.1f}%"
 
 
-def describe_change(change_pct: float | None) -> str:
+def _describe_change(change_pct: float | None) -> str:
     """Say a signed change as `12.3% below` or `4.0% above`."""
     if change_pct is None:
         return "away from"
@@ -53,7 +53,7 @@ def describe_change(change_pct: float | None) -> str:
 
 def sentence(judgement: Judgement) -> str:
     """Say a verdict and its reasons."""
-    verdict, change = judgement.verdict, describe_change(judgement.change_pct)
+    verdict, change = judgement.verdict, _describe_change(judgement.change_pct)
     nights = f"{judgement.nights_used} night{'' if judgement.nights_used == 1 else 's'}"
     if judgement.accepted:
         return "OK: this level was accepted as the new baseline."
@@ -67,7 +67,7 @@ def sentence(judgement: Judgement) -> str:
     position = f"{verdict.capitalize()}: {change} the median of {nights}"
     noise = "" if judgement.noise_pct is None else f" (noise {judgement.noise_pct:.1f}%)"
     if judgement.alert_kind:
-        return f"{position}, {WHY_REGRESSED[judgement.alert_kind]}{noise}."
+        return f"{position}, {_WHY_REGRESSED[judgement.alert_kind]}{noise}."
     if verdict == "suspect":
         return f"{position}, not confirmed{noise}."
     if verdict == "improved":

@@ -32,7 +32,9 @@ _IN_ORDER = (measurements.c.measured_at, measurements.c.id)
 
 def series_in(connection: sa.Connection, run_id: str | None, pool: str | None) -> list[Row]:
     """The series of a run, of a pool, or all of them."""
-    query = sa.select(series.c["id", "name", "pool", "better"]).order_by(series.c.pool, series.c.id)
+    query = sa.select(*series.c["id", "name", "pool", "better"]).order_by(
+        series.c.pool, series.c.id
+    )
     if run_id is not None:
         measured = sa.select(measurements.c.series_id).where(measurements.c.run_id == run_id)
         query = query.where(series.c.id.in_(measured))
@@ -61,14 +63,14 @@ def take_unjudged(connection: sa.Connection, series_ids: Collection[int]) -> dic
     is_new = sa.and_(UNJUDGED, measurements.c.series_id.in_(series_ids))
     query = (
         sa.select(
-            measurements.c["id", "series_id", "measured_at", "value"],
+            *measurements.c["id", "series_id", "measured_at", "value", "build"],
             COUNTS.label("counts"),
             verdicts.c.verdict,
         )
         .outerjoin(verdicts, verdicts.c.measurement_id == measurements.c.id)
         .where(is_new)
     )
-    found = defaultdict(list)
+    found: dict[int, list[Row]] = defaultdict(list)
     # Sorting here leaves the database no reason to prefer the index of the whole history.
     for row in sorted(connection.execute(query), key=lambda row: (row.measured_at, row.id)):
         found[row.series_id].append(row)
@@ -81,8 +83,8 @@ def read_history(connection: sa.Connection, series_id: int) -> list[Row]:
     """All nights of a series, oldest first, each with what its reruns showed."""
     query = (
         sa.select(
-            measurements.c["id", "measured_at", "value"],
-            confirmations.c["cause", "against_id", "ratio"],
+            *measurements.c["id", "measured_at", "value", "build"],
+            *confirmations.c["cause", "against_id", "against_build", "ratio", "ratio_low"],
         )
         .outerjoin(confirmations, confirmations.c.measurement_id == measurements.c.id)
         .where(measurements.c.series_id == series_id, COUNTS)
@@ -100,7 +102,7 @@ def _judged_nights() -> sa.Select[Any]:
     return (
         sa.select(
             measurements,
-            verdicts.c["verdict", "baseline", "noise_pct", "missed", "provisional"],
+            *verdicts.c["verdict", "baseline", "noise_pct", "missed", "provisional"],
             verdicts.c.reason.label("verdict_reason"),
             confirmations.c.cause,
             confirmations.c.reason.label("cause_reason"),
@@ -163,7 +165,7 @@ def newest_results(connection: sa.Connection) -> list[Row]:
         sa.select(
             series.c.name.label("series"),
             result.c.status,
-            verdicts.c["verdict", "change_pct"],
+            *verdicts.c["verdict", "change_pct"],
             sa.func.coalesce(verdicts.c.reason, result.c.reason).label("reason"),
         )
         .join_from(series, result, result.c.id == newest)
@@ -183,7 +185,7 @@ def nightly_outcomes(connection: sa.Connection, run_id: str, pool: str) -> list[
     """The build, status, verdict and cause of all that a night stored for a pool."""
     query = (
         sa.select(
-            measurements.c["build", "status"],
+            *measurements.c["build", "status"],
             verdicts.c.verdict,
             confirmations.c.cause,
         )

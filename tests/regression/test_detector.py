@@ -109,7 +109,7 @@ def test_a_collapse_that_a_rerun_does_not_repeat_stays_suspect():
 def test_a_rerun_that_blames_the_build_regresses_a_night_within_its_limits():
     values = noisy((100, 20), (85, 10), sigma=0.1)
     assert "regressed" not in verdicts(values)
-    assert set(verdicts(values, reruns={20: Rerun("build", 19, 0.85)})[20:]) == {"regressed"}
+    assert set(verdicts(values, reruns={20: Rerun("build", 19, "old", 0.85)})[20:]) == {"regressed"}
 
 
 def test_a_constant_series_ignores_changes_below_the_minimum_effect():

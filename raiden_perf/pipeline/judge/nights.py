@@ -76,12 +76,17 @@ def backtest_stored(
                 own = _limits_of(limits, series.name, known.get(series.id, Reference()))
                 detector = Detector(own, higher_is_better=series.better == "higher")
                 nights = verdicts.read_history(connection, series.id)
-                alerts = replay(detector, ((Night(n.id, n.value), _rerun(n)) for n in nights))
+                alerts = replay(detector, ((_night(n), _rerun(n)) for n in nights))
                 yield series.name, {night.id: night.measured_at for night in nights}, alerts
 
 
+def _night(night: Row) -> Night:
+    return Night(night.id, night.value, night.build)
+
+
 def _rerun(night: Row) -> Rerun | None:
-    return Rerun(night.cause, night.against_id, night.ratio) if night.cause else None
+    found = (night.against_id, night.against_build, night.ratio, night.ratio_low)
+    return Rerun(night.cause, *found) if night.cause else None
 
 
 def _limits_of(limits: Limits, name: str, reference: Reference) -> SeriesLimits:
@@ -135,7 +140,7 @@ class _Pass:
         )
 
     def _observe(self, night: Row, rerun: Rerun | None) -> None:
-        outcome = self._detector.observe(Night(night.id, night.value), rerun)
+        outcome = self._detector.observe(_night(night), rerun)
         self._judged_through = night.measured_at
         self._keep(night, outcome.judgement)
         for alert in outcome.recovered:

@@ -41,7 +41,7 @@ class Suspect:
     verdict: str
     value: float
     baseline: float
-    #: False for a night within its limits, but too noisy to vouch for its new build.
+    #: False for a night within its limits, but too noisy to vouch for or clear its new build.
     dropped: bool
     build: str
     last_good_id: int | None
@@ -68,6 +68,9 @@ def suspects(store: Store, run_id: str, pool: str) -> list[Suspect]:
         found = [
             _suspect(night, _last_good_night(connection, night, alerts), measured)
             for night in sorted(filter(_is_doubtful, nights), key=_urgency, reverse=True)
+            if night.missed is not None
+            or night.verdict == "ok"
+            or _may_be_mended(connection, night, alerts)
         ]
     return [suspect for suspect in found if suspect.dropped or suspect.build_changed]
 
@@ -110,8 +113,8 @@ def record_confirmations(store: Store, limits: Limits, findings: Sequence[Findin
 
 
 def _may_change_verdict(finding: Finding) -> bool:
-    clears_collapse = finding.cause == "noise" and finding.suspect.verdict == "regressed"
-    return finding.cause == "build" or clears_collapse
+    may_clear_alert = finding.cause == "noise" and finding.suspect.verdict == "regressed"
+    return finding.cause == "build" or may_clear_alert
 
 
 def _slot(night: Row) -> Slot:
@@ -128,8 +131,18 @@ def _is_doubtful(night: Row) -> bool:
         return False
     if night.missed is not None:
         return True
-    could_be = _loss(night) + _VOUCHING_SIGMAS * night.noise_pct / 100
-    return night.verdict == "ok" and bool(could_be > CLEARED_LOSS)
+    margin: float = _VOUCHING_SIGMAS * night.noise_pct / 100
+    if night.verdict == "regressed":
+        return _loss(night) < margin
+    return _loss(night) + margin > CLEARED_LOSS
+
+
+def _may_be_mended(connection: sa.Connection, night: Row, open_alerts: Sequence[AlertRow]) -> bool:
+    """Whether a series that a rerun found slower has a new build tonight."""
+    if not any(a.series_id == night.series_id and a.kind == "rerun" for a in open_alerts):
+        return False
+    previous = verdicts.nights_before(connection, night.series_id, night.measured_at, 1)
+    return any(each.build != night.build for each in previous)
 
 
 def _urgency(night: Row) -> tuple[bool, float]:
@@ -163,7 +176,10 @@ def _last_good_night(
 ) -> Row | None:
     """The newest night with no bad news, preferring one whose build is above suspicion."""
     for alert in open_alerts:
-        if alert.raised_id == night.id and alert.last_good_id:
+        is_recheck = alert.series_id == night.series_id and night.missed is None
+        if alert.last_good_id and (
+            alert.raised_id == night.id or (is_recheck and alert.kind == "rerun")
+        ):
             return verdicts.read_measurements(connection, [alert.last_good_id])[alert.last_good_id]
     earlier = verdicts.nights_before(
         connection, night.series_id, night.measured_at, LOOK_BACK_NIGHTS

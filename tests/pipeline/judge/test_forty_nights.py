@@ -31,7 +31,7 @@ class Machine:
         def wire():
             return self.link * math.exp(self.random.gauss(0, 0.005))
 
-        h2d = 8e9 * (0.7 if build == "slow" else 1)
+        h2d = 8e9 * (0.7 if build.startswith("slow") else 1)
         found = [
             result(metric=metric, engine=engine, role=role, value=copy(rate))
             for role in ("sender", "receiver")
@@ -94,6 +94,9 @@ def live_through_it_all(store, seed):
     blamed = {(a.metric, a.last_good_build, a.first_bad_build) for a in judge.open_alerts(store)}
     assert blamed == {("h2d_bandwidth", "good", "slow")}
     assert judge.last_good_build(store, "local") == "good"
+
+    assert incidents_after(1, "slow-again") == [repaired, ("open", "h2d", "build")]
+    assert incidents_after(1, "good") == [repaired, ("closed", "h2d", "build")]
 
 
 def test_each_event_is_one_incident_with_its_hop_and_cause(store):

@@ -123,3 +123,19 @@ def test_a_suspect_is_rerun_once_against_its_last_good_build(pool):
         ]
     assert judge.suspects(pool.store, run_id, "local") == []
     assert judge.suspects(pool.store, night(80, "new"), "local") == []
+
+
+def test_a_build_too_slow_for_nights_to_show_is_cleared_by_a_rerun_of_its_fix(pool):
+    def night(build, speed):
+        found = judge.suspects(pool.store, pool.measure(95, build=build), "local")
+        new, old = ({s.slot: dict.fromkeys(range(6), x) for s in found} for x in (speed, 100))
+        judge.record_confirmations(
+            pool.store, pool.limits, judge.weigh(found, new, old, pool.limits)
+        )
+        return [suspect.last_good_build for suspect in found], pool.alerts()
+
+    pool.measure(100, 115, 90, 105, 85, 110, 95, build="old")
+    assert night("slow", 88) == (["old"], [("open",)])
+    assert night("slow", 88) == ([], [("open",)])
+    assert night("still-slow", 88) == (["old"], [("open",)])
+    assert night("fixed", 100) == (["old"], [("recovered",)])
