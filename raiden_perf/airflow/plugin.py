@@ -15,7 +15,7 @@ class RaidenPerfPlugin(AirflowPlugin):
         # A relative address holds wherever `[api] base_url` puts the UI.
         self.external_views = [
             {
-                "name": "Performance",
+                "name": "Raiden",
                 "href": f"{_ROUTE}/",
                 "url_route": _ROUTE,
                 "nav_top_level": True,

@@ -54,10 +54,11 @@ def render_dashboard(
         f"default-src 'none'; script-src {_digest(script.encode())} {plotly_digest}; "
         "style-src 'unsafe-inline'; img-src data:; base-uri 'none'; form-action 'none'"
     )
-    return jinja2.Template(_asset("page.html"), autoescape=True).render(
+    template: jinja2.Template = jinja2.Template(_asset("page.html"), autoescape=True)
+    return template.render(
         policy=policy + ("; connect-src 'self'" if served else ""),
         written=minute(now),
-        style=_asset("style.css"),
+        style=_asset("page.css") + _asset("parts.css"),
         script=script,
         data=pack_json({**data, "served": served}),
         trends="\n".join(trends),

@@ -1,7 +1,7 @@
 """Every series' nights, read in one pass that also sums up each run."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,8 @@ class History:
         excluding = sa.select(triage.c.run_id).where(triage.c.action == "exclude", ~undone)
         self.excluded = set(connection.scalars(excluding))
         self.pools: dict[str, set[str]] = defaultdict(set)
-        self._states: Counter[tuple[str, str]] = Counter()
+        #: For each pool, how many results of a run are in a state.
+        self._states: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
         self._run_builds: set[tuple[str, str]] = set()
 
         #: Each series with its newest measurement, and beside it its packed trend.
@@ -55,8 +56,10 @@ class History:
         for table in (assignments, leases):
             for run_id, pool in connection.execute(sa.select(*table.c["run_id", "pool"])):
                 self.pools[pool].add(run_id)
-        for row in connection.execute(sa.select(*comparisons.c["run_id", "build", "outcome"])):
-            self._states[row.run_id, row.outcome] += 1
+        for row in connection.execute(
+            sa.select(*comparisons.c["run_id", "pool", "build", "outcome"])
+        ):
+            self._states[row.pool][row.run_id, row.outcome] += 1
             self._run_builds.add((row.run_id, row.build))
         hours = sa.select(leases.c.run_id, sa.func.sum(leases.c.chip_hours))
         self._chip_hours = dict(connection.execute(hours.group_by(leases.c.run_id)).all())
@@ -65,23 +68,32 @@ class History:
         return "excluded" if state == "unjudged" and run_id in self.excluded else state
 
     def describe_runs(self) -> list[dict[str, Any]]:
-        counts: dict[str, dict[str, int]] = defaultdict(dict)
-        for (run_id, state), count in self._states.items():
-            counts[run_id][state] = count
-        builds = defaultdict(list)
+        counts: dict[str, Counter[str]] = defaultdict(Counter)
+        states: dict[str, dict[str, set[str]]] = defaultdict(dict)
+        for pool, own in self._states.items():
+            for (run_id, state), count in own.items():
+                counts[run_id][state] += count
+                states[run_id].setdefault(pool, set()).add(state)
+        builds: dict[str, list[str]] = defaultdict(list)
         for run_id, build in sorted(self._run_builds):
             builds[run_id] += [build] if build else []
-        return [
-            {
-                **vars(run),
-                "state": self._outcome(run, counts[run.id]),
-                "counts": counts[run.id],
-                "builds": builds[run.id],
-                "pools": sorted(pool for pool, ids in self.pools.items() if pool and run.id in ids),
-                "chip_hours": self._chip_hours.get(run.id),
-            }
-            for run in self.runs
-        ]
+        described = []
+        for run in self.runs:
+            pools = sorted(pool for pool, ids in self.pools.items() if pool and run.id in ids)
+            outcome = self._outcome(run, counts[run.id])
+            by_pool = [states[run.id].get(pool, {"missing"}) for pool in pools]
+            described.append(
+                {
+                    **vars(run),
+                    "state": outcome,
+                    "counts": counts[run.id],
+                    "builds": builds[run.id],
+                    "pools": pools,
+                    "pool_states": _pool_outcomes(outcome, by_pool),
+                    "chip_hours": self._chip_hours.get(run.id),
+                }
+            )
+        return described
 
     def _read_trend(self, connection: sa.Connection, figure: Figure) -> str:
         rows = connection.execute(_NIGHTS, {"series_id": figure.id}).all()
@@ -92,7 +104,7 @@ class History:
         if self.excluded:
             states = list(map(self.state_of, run_ids, states))
         self.pools[figure.pool].update(run_ids)
-        self._states.update(zip(run_ids, states, strict=True))
+        self._states[figure.pool].update(zip(run_ids, states, strict=True))
         self._run_builds.update(zip(run_ids, builds, strict=True))
         places = [self.places[run_id] for run_id in run_ids]
         return pack_trend(
@@ -108,27 +120,34 @@ class History:
             }
         )
 
-    def _outcome(self, run: Run, counts: dict[str, int]) -> str:
+    def _outcome(self, run: Run, states: Collection[str]) -> str:
         if run.finished_at is None:
             return "unfinished"
         if run.id in self.excluded:
             return "excluded"
         if run.kind == "import":
             return "imported"
-        if run.exit_status == ExitStatus.FAILED or counts.keys() & BROKEN_STATES:
+        if run.exit_status == ExitStatus.FAILED:
             return "failed"
         if run.kind == "build_check":
-            return _first(("slower", "inconclusive", "faster", "same"), counts, "inconclusive")
-        if run.exit_status == ExitStatus.REGRESSION:
-            return "regressed"
-        worst = _first(
-            ("regressed", "suspect", "unjudged", "ok", "improved"), counts, "no_baseline"
-        )
-        return "ok" if worst == "improved" else worst
+            return _first(("slower", "inconclusive", "faster", "same"), states, "inconclusive")
+        return "regressed" if run.exit_status == ExitStatus.REGRESSION else _night_outcome(states)
 
 
-def _first(states: Sequence[str], counts: dict[str, int], otherwise: str) -> str:
-    return next((state for state in states if state in counts), otherwise)
+def _night_outcome(states: Collection[str]) -> str:
+    ranked = (*BROKEN_STATES, "regressed", "suspect", "unjudged", "ok", "improved")
+    worst = _first(ranked, states, "no_baseline")
+    return "failed" if worst in BROKEN_STATES else "ok" if worst == "improved" else worst
+
+
+def _pool_outcomes(outcome: str, states: Sequence[Collection[str]]) -> list[str]:
+    """Each pool's own outcome. Where none of them accounts for the run's, they all share that."""
+    own = [_night_outcome(each) for each in states]
+    return own if outcome in own else [outcome] * len(own)
+
+
+def _first(ranked: Sequence[str], states: Collection[str], otherwise: str) -> str:
+    return next((state for state in ranked if state in states), otherwise)
 
 
 def _latest_figures(connection: sa.Connection) -> list[Figure]:

@@ -11,7 +11,7 @@ from raiden_perf.errors import ExitStatus, UsageError
 from raiden_perf.store.runs import Run, get_run, problems
 from raiden_perf.store.tables.judgement import confirmations, verdicts
 from raiden_perf.store.tables.operations import leases
-from raiden_perf.store.tables.telemetry import HOPS, measurements, runs, series
+from raiden_perf.store.tables.telemetry import HOPS, measurement_details, measurements, runs, series
 
 #: A row of `series`, with a measurement and its verdict: see `select_figures`.
 Figure = sa.Row[Any]
@@ -55,6 +55,8 @@ class Night:
     #: Series' names, against the night before on the same pool.
     vanished: list[str]
     started: list[str]
+    #: The warnings of each result that has any.
+    warnings: list[list[str]]
 
     @property
     def failed(self) -> bool:
@@ -115,7 +117,9 @@ def read_night(connection: sa.Connection, run_id: str, pools: set[str] | None = 
     held = sa.select(leases.c.pool).where(leases.c.run_id == run_id, leases.c.state != "released")
     open_leases = sorted(filter(is_wanted, set(connection.scalars(held))))
     groups = [group for group in problem_groups(connection, run_id) if is_wanted(group.pool)]
-    return Night(run, figures, groups, open_leases, vanished, started)
+    warned = sa.select(measurement_details.c.warnings).join(measurements)
+    warnings = list(filter(None, connection.scalars(warned.where(_measured_in(run_id)))))
+    return Night(run, figures, groups, open_leases, vanished, started, warnings)
 
 
 def problem_groups(connection: sa.Connection, run_id: str) -> list[ProblemGroup]:

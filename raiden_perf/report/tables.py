@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Sized
 from typing import TypeVar
 
 from rich.table import Column, Table
@@ -62,7 +62,11 @@ def _case_table(
     if firsts[0].id in shares:
         known = (shares[figure.id] for figure in firsts)
         columns["of ceiling"] = [f"{share:.0%}" if share else _ABSENT for share in known]
-    texts = [[title, *rows], *([name, *cells] for name, cells in columns.items()), verdicts]
+    texts: list[Sequence[Sized]] = [
+        [title, *rows],
+        *([name, *cells] for name, cells in columns.items()),
+        verdicts,
+    ]
     if sum(max(map(len, column)) + _GAP for column in texts) - _GAP > width:
         # The rate in Gbps says nothing new, so it gives way before a name has to.
         columns.pop("", None)

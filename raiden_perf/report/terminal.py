@@ -11,6 +11,7 @@ from rich.text import Text
 from raiden_perf.errors import ExitStatus
 from raiden_perf.report.incidents import Incident, read_incidents
 from raiden_perf.report.night import Figure, Night, marks, read_night
+from raiden_perf.report.reads import find_reads
 from raiden_perf.report.tables import COLOURS, case_label, grouped, pool_tables
 from raiden_perf.report.text import change_in_words, counted, minute, one_line
 from raiden_perf.store import Store
@@ -19,6 +20,7 @@ from raiden_perf.store.tables.judgement import incidents
 #: How many names a finding lists. The dashboard has them all.
 _LISTED = 4
 _REASON_LIMIT = 600
+_IMPLAUSIBLE_SHARE = 1.05
 
 
 class _Printer:
@@ -69,7 +71,12 @@ def print_run(store: Store, run_id: str, console: Console) -> None:
                 out.gap()
                 out.table(table)
             out.gap()
-    findings = [*_failures(night), *_changes(night, open_incidents), *_coverage(night)]
+    findings = [
+        *_failures(night),
+        *_changes(night, open_incidents),
+        *_coverage(night),
+        *_doubts(night),
+    ]
     for finding in findings:
         out.finding(*finding)
     if findings:
@@ -146,8 +153,16 @@ def _coverage(night: Night) -> Iterator[_Finding]:
     said = {(group.pool, group.reason) for group in night.problems}
     unsupported = [figure for figure in night.figures if figure.state == "unsupported"]
     reasons = Counter(each.reason for each in unsupported if (each.pool, each.reason) not in said)
-    for reason, count in reasons.most_common():
+    for reason, count in reasons.most_common(_LISTED):
         yield "", f"Unsupported ({count}): {one_line(reason, _REASON_LIMIT)}", []
+
+
+def _doubts(night: Night) -> Iterator[_Finding]:
+    if night.warnings:
+        example = one_line(night.warnings[0][0], _REASON_LIMIT)
+        yield "", f"Warnings on {counted(len(night.warnings), 'result')}, such as: {example}", []
+    if any((read.share or 0) > _IMPLAUSIBLE_SHARE for read in find_reads(night.figures)):
+        yield "", "A read beat its ceiling: a hop's own case was disturbed, or differs from it.", []
 
 
 def _outcome(night: Night, open_incidents: list[Incident]) -> tuple[str, str]:

@@ -78,7 +78,7 @@ def test_the_pages_are_in_airflows_menu_and_behind_its_login(sqlite_store, airfl
         page.fill("[name=username]", "reader")
         page.fill("[name=password]", PASSWORD)
         page.click("[type=submit]")
-        page.get_by_role("link", name="Performance").click()
+        page.get_by_role("link", name="Raiden", exact=True).click()
         assert page.frame_locator("iframe").locator("h1").inner_text() == "No baseline yet"
         frame = page.frames[1]
         with page.expect_response(f"**/run?id={old_run}"):

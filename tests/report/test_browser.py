@@ -50,11 +50,11 @@ def traces(page, chart=0):
     return {trace.get("name"): trace for trace in drawn}
 
 
-def test_the_first_screen_leads_from_a_regression_to_its_evidence_offline(page, store):
-    slow_wire(store)
+def test_the_first_screen_leads_from_a_regression_to_its_evidence_offline(page, sqlite_store):
+    slow_wire(sqlite_store)
     requests = []
     page.on("request", lambda request: requests.append(request.url))
-    text = show(page, store)
+    text = show(page, sqlite_store)
     assert headline(page) == ("regressed", "4 series regressed, in 1 open incident")
     assert "Hop wire Cause the machine or network, not the build Build b1, unchanged" in text
     assert "h2h 256KiBx8-L4-P1 CPUloopback" in text

@@ -8,6 +8,7 @@ import pytest
 from raiden_perf.report import contents
 from tests.report.histories import HOSTILE, Nights, failing, measure, slow_wire
 from tests.support.cli import cli, cli_process
+from tests.support.telemetry import store_night
 
 
 def embedded(path):
@@ -37,6 +38,15 @@ def test_each_run_has_its_outcome(store, tmp_path):
         *["regressed"] * 2,
         "failed",
     ]
+
+
+def test_a_pool_that_passed_does_not_share_the_failure_of_another(sqlite_store, home):
+    store_night(sqlite_store, 0, failing(measure(), "killed"), pool="v5e")
+    Nights(sqlite_store, 1).add(pool="v6e")
+    cli("report")
+    (run,) = embedded(home / "report.html")["runs"]
+    assert (run["state"], run["pools"]) == ("failed", ["v5e", "v6e"])
+    assert run["pool_states"] == ["failed", "no_baseline"]
 
 
 def test_last_night_and_a_run_asked_for_keep_their_samples_past_the_budget(

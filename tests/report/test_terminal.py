@@ -66,6 +66,15 @@ def test_a_read_with_a_hop_unmeasured_has_no_share(sqlite_store):
     assert "3.60 GB/s 28.8 Gbps - no baseline" in prose(sqlite_store, run_id)
 
 
+def test_doubtful_figures_are_said_to_be_so(sqlite_store):
+    disturbed = {"value": 1e9, "warnings": ("the samples never settled",)}
+    results = [each.model_copy(update=disturbed) for each in measure(CASES[1:2])]
+    text = prose(sqlite_store, Nights(sqlite_store, 1).add(results + measure(CASES[::4], noise=0)))
+    assert "360%" in text
+    assert "A read beat its ceiling" in text
+    assert "Warnings on 1 result, such as: the samples never settled" in text
+
+
 def test_one_slow_night_is_named_as_suspect_and_a_steady_one_is_not(sqlite_store):
     nights = Nights(sqlite_store, 9)
     assert "No regression. 12 results measured: 12 ok." in prose(sqlite_store, nights.add_many(8))

@@ -21,7 +21,11 @@ async function pageAt(section, id, query) {
       return banner("failed", "This page could not be shown", note(String(error)));
     }
   }
-  return banner("vanished", "This report has no such page", note(`It was written ${minute(data.written_at)}; the link may be newer.`));
+  return banner(
+    "vanished",
+    "This report has no such page",
+    note(`It was written ${minute(data.written_at)}; the link may be newer.`),
+  );
 }
 
 async function navigate() {

@@ -56,8 +56,10 @@ async function detailsOf(run) {
 
 let plotlyLoaded;
 function loadPlotly() {
-  plotlyLoaded ??= unpack(packed("plotly")).text().then((source) => {
-    document.head.append(h("script", {}, source));
-  });
+  plotlyLoaded ??= unpack(packed("plotly"))
+    .text()
+    .then((source) => {
+      document.head.append(h("script", {}, source));
+    });
   return plotlyLoaded;
 }

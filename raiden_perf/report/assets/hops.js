@@ -1,7 +1,10 @@
 // A read from device to device, beside the three hops that it passes through.
 
 const currentReads = () =>
-  data.reads.map((read) => ({ ...seriesById.get(read.series_id), read })).filter((series) => series.current).sort(bySeriesUrgency);
+  data.reads
+    .map((read) => ({ ...seriesById.get(read.series_id), read }))
+    .filter((series) => series.current)
+    .sort(bySeriesUrgency);
 
 const hopSeries = (read, hop) => seriesById.get(read.hops[hop]);
 /** A hop's figure counts beside a read only if the same night measured both. */
@@ -12,35 +15,56 @@ function hopFigure(read, hop) {
   if (!series?.current) return h("span", { class: "faint" }, "not measured");
   const worrying = ["bad", "warn", "broken"].includes(look(series.state).tone);
   const text = quantity(series.value, series.unit);
-  return link(address("series", series.name), worrying ? h("span", { title: look(series.state).word }, badge(series.state, text)) : text);
+  return link(
+    address("series", series.name),
+    worrying ? h("span", { title: look(series.state).word }, badge(series.state, text)) : text,
+  );
 }
 
 function readsTable(reads) {
-  return table([
-    ["Read", "text", seriesCell],
-    ...Object.entries(HOPS).map(([hop, title]) => [title, "number", ({ read }) => hopFigure(read, hop)]),
-    ["End to end", "number", (series) => h("b", {}, quantity(series.value, series.unit))],
-    ["Of ceiling", "number", ({ read }) => share(read.share)],
-    ["Last 60 nights", "short", (series) => sparkline(series)],
-    ["State", "short", (series) => badge(series.state)],
-  ], reads);
+  return table(
+    [
+      ["Read", "text", seriesCell],
+      ...Object.entries(HOPS).map(([hop, title]) => [
+        title,
+        "number",
+        ({ read }) => hopFigure(read, hop),
+      ]),
+      ["End to end", "number", (series) => h("b", {}, quantity(series.value, series.unit))],
+      ["Of ceiling", "number", ({ read }) => share(read.share)],
+      ["Last 60 nights", "trend", (series) => sparkline(series)],
+      ["State", "short", (series) => badge(series.state)],
+    ],
+    reads,
+  );
 }
 
 function hopBars({ read, ...series }) {
   const values = Object.keys(HOPS).map((hop) => hopValue(read, hop));
   const longest = Math.max(...values, series.value) || 1;
   const slowest = read.share && Math.min(...values.filter(Boolean));
-  const bar = (value, kind = "") => h("div", {}, h("div", { class: `bar ${kind}`, style: `width: ${(100 * value) / longest}%` }));
+  const bar = (value, kind = "") =>
+    h("div", {}, h("div", { class: `bar ${kind}`, style: `width: ${(100 * value) / longest}%` }));
   const busy = Object.entries(read.busy_ns).map(([hop, ns]) => `${hop} ${quantity(ns / 1e9, "s")}`);
-  return card(null, null,
+  return card(
+    null,
+    null,
     box("row", h("div", {}, seriesCell(series)), h("span", { class: "end" }, badge(series.state))),
-    box("bars",
+    box(
+      "bars",
       Object.entries(HOPS).map(([hop, title], i) => [
-        h("span", {}, title), bar(values[i]), box("number", hopFigure(read, hop)), h("small", {}, slowest && values[i] === slowest && "the ceiling"),
+        h("span", {}, title),
+        bar(values[i]),
+        box("number", hopFigure(read, hop)),
+        h("small", {}, slowest && values[i] === slowest && "the ceiling"),
       ]),
-      h("b", {}, "End to end"), bar(series.value, "whole"), h("b", { class: "number" }, quantity(series.value, series.unit)),
-      h("small", {}, read.share && `${share(read.share)} of it`)),
-    busy.length && h("small", {}, `Busy during one read: ${busy.join(", ")}`));
+      h("b", {}, "End to end"),
+      bar(series.value, "whole"),
+      h("b", { class: "number" }, quantity(series.value, series.unit)),
+      h("small", {}, read.share && `${share(read.share)} of it`),
+    ),
+    busy.length && h("small", {}, `Busy during one read: ${busy.join(", ")}`),
+  );
 }
 
 function hopsPage(query) {
@@ -50,28 +74,58 @@ function hopsPage(query) {
     return [grid, paged(rows, grid, hopBars, 20)];
   };
   return [
-    box("stack tight", h("h1", {}, "Hops"),
-      note("A read overlaps three hops. Each is also measured alone on the same night, and the slowest is the read's ceiling.")),
-    reads.length ? filtered(reads, query, SERIES_FILTERS, searchText, render) : note("Last night measured no d2d_read case."),
+    box(
+      "stack tight",
+      h("h1", {}, "Hops"),
+      note(
+        "A read overlaps three hops. Each is also measured alone on the same night, and the slowest is the read's ceiling. " +
+          "A share above 100% means that a hop's own case was disturbed, or differs from the read.",
+      ),
+    ),
+    reads.length
+      ? filtered(reads, query, SERIES_FILTERS, searchText, render)
+      : note("Last night measured no d2d_read case."),
   ];
 }
 
 async function hopTrendsCard(read, nights, since) {
-  const named = [["End to end", seriesById.get(read.series_id)], ...Object.entries(HOPS).map(([hop, title]) => [title, hopSeries(read, hop)])];
-  const lines = await Promise.all(named.filter(([, series]) => series).map(async ([name, series]) => ({ name, series, trend: await trendOf(series) })));
+  const named = [
+    ["End to end", seriesById.get(read.series_id)],
+    ...Object.entries(HOPS).map(([hop, title]) => [title, hopSeries(read, hop)]),
+  ];
+  const lines = await Promise.all(
+    named
+      .filter(([, series]) => series)
+      .map(async ([name, series]) => ({ name, series, trend: await trendOf(series) })),
+  );
   if (lines.length < 2) return null;
   const draw = (shown) => {
     const runs = new Set(shown.map((night) => night.run));
     const { divisor, label } = scaleOf(shown.findLast((night) => night.value)?.value, "B/s");
     const traces = lines.map(({ name, series, trend }, i) => {
       const style = lineStyle(i);
-      const points = nightPoints(series, trend.filter((night) => runs.has(night.run)), (night) => night.value && night.value / divisor);
-      return { name, ...points, ...style, marker: { ...style.marker, maxdisplayed: 45 }, hovertext: points.hovertext.map((text) => `${name}<br>${text}`) };
+      const points = nightPoints(
+        series,
+        trend.filter((night) => runs.has(night.run)),
+        (night) => night.value && night.value / divisor,
+      );
+      return {
+        name,
+        ...points,
+        ...style,
+        marker: { ...style.marker, maxdisplayed: 45 },
+        hovertext: points.hovertext.map((text) => `${name}<br>${text}`),
+      };
     });
-    const measured = lines.flatMap(({ trend }) => trend.filter((night) => runs.has(night.run))).sort((a, b) => a.at - b.at);
+    const measured = lines
+      .flatMap(({ trend }) => trend.filter((night) => runs.has(night.run)))
+      .sort((a, b) => a.at - b.at);
     // On a log scale, the same loss is the same step for a fast hop as for a slow one.
     const xaxis = timeAxis(shown.length > 1 ? measured : shown);
-    return chart("The read and its hops", traces, { xaxis, yaxis: { title: `Bandwidth (${label}), log scale`, type: "log", minorloglabels: "complete" } });
+    return chart("The read and its hops", traces, {
+      xaxis,
+      yaxis: { title: `Bandwidth (${label}), log scale`, type: "log", minorloglabels: "complete" },
+    });
   };
   return card("Beside its hops", ...windowed(nights, since, draw));
 }

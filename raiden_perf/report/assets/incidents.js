@@ -1,7 +1,9 @@
 // Incidents: series that got slower together.
 
 const worstFirst = (incident) =>
-  incident.alerts.toSorted((a, b) => byUrgency(a, b) || Math.abs(b.change_pct) - Math.abs(a.change_pct));
+  incident.alerts.toSorted(
+    (a, b) => byUrgency(a, b) || Math.abs(b.change_pct) - Math.abs(a.change_pct),
+  );
 
 function incidentTitle(incident) {
   const [worst] = worstFirst(incident);
@@ -16,7 +18,7 @@ function buildsOf({ last_good_build: good, first_bad_build: bad }) {
 
 const ALERT_COLUMNS = [
   ["Series", "text", (alert) => seriesCell(seriesById.get(alert.series_id))],
-  ["Last 60 nights", "short", (alert) => sparkline(seriesById.get(alert.series_id))],
+  ["Last 60 nights", "trend", (alert) => sparkline(seriesById.get(alert.series_id))],
   ["Before", "number", (alert) => quantity(alert.baseline, seriesById.get(alert.series_id).unit)],
   ["After", "number", (alert) => quantity(alert.value, seriesById.get(alert.series_id).unit)],
   ["Change", "number", (alert) => change(alert.change_pct)],
@@ -24,20 +26,34 @@ const ALERT_COLUMNS = [
 ];
 
 function incidentFacts(incident) {
-  const fact = (name, value) => value && h("span", {}, h("span", { class: "faint" }, `${name} `), h("b", {}, value), "\u2003");
-  return box("row", fact("Since", minute(incident.first_bad_at)), fact("Hop", incident.hop),
-    fact("Cause", causeOf(incident)), fact("Build", buildsOf(worstFirst(incident)[0])));
+  const fact = (name, value) =>
+    value && h("span", {}, h("span", { class: "faint" }, `${name} `), h("b", {}, value), "\u2003");
+  return box(
+    "row",
+    fact("Since", minute(incident.first_bad_at)),
+    fact("Hop", incident.hop),
+    fact("Cause", causeOf(incident)),
+    fact("Build", buildsOf(worstFirst(incident)[0])),
+  );
 }
 
 function incidentFinding(incident) {
-  return finding(incident.state, incident.state === "open" ? "regressed" : null,
+  return finding(
+    incident.state,
+    incident.state === "open" ? "regressed" : null,
     link(address("incidents", incident.id), incidentTitle(incident)),
-    incidentFacts(incident), table(ALERT_COLUMNS, worstFirst(incident), 3));
+    incidentFacts(incident),
+    table(ALERT_COLUMNS, worstFirst(incident), 3),
+  );
 }
 
 function incidentsPage(query) {
   const columns = [
-    ["Incident", "text", (incident) => link(address("incidents", incident.id), incidentTitle(incident))],
+    [
+      "Incident",
+      "text",
+      (incident) => link(address("incidents", incident.id), incidentTitle(incident)),
+    ],
     ["State", "short", (incident) => badge(incident.state)],
     ["First bad night", "short", (incident) => day(incident.first_bad_at)],
     ["Closed", "short", (incident) => (incident.closed_at ? day(incident.closed_at) : "–")],
@@ -45,37 +61,77 @@ function incidentsPage(query) {
     ["Cause", "short", (incident) => incident.cause ?? "unknown"],
     ["Build", "text", (incident) => buildsOf(worstFirst(incident)[0])],
   ];
-  const textOf = (incident) => incident.alerts.map((alert) => `${seriesById.get(alert.series_id).name} ${buildsOf(alert)}`).join(" ");
-  const incidents = data.incidents.toSorted((a, b) => byUrgency(a, b) || b.first_bad_at - a.first_bad_at);
+  const textOf = (incident) =>
+    incident.alerts
+      .map((alert) => `${seriesById.get(alert.series_id).name} ${buildsOf(alert)}`)
+      .join(" ");
+  const incidents = data.incidents.toSorted(
+    (a, b) => byUrgency(a, b) || b.first_bad_at - a.first_bad_at,
+  );
   return [
     h("h1", {}, "Incidents"),
     incidents.length
-      ? filtered(incidents, query, { state: "State", pool: "Pool", hop: "Hop", cause: "Cause" }, textOf, (rows) => card(null, null, table(columns, rows)))
+      ? filtered(
+          incidents,
+          query,
+          { state: "State", pool: "Pool", hop: "Hop", cause: "Cause" },
+          textOf,
+          (rows) => card(null, null, table(columns, rows)),
+        )
       : note("No series has regressed so far."),
   ];
 }
 
 function triageTable(actions) {
-  return table([
-    ["When", "short", (action) => minute(action.created_at)],
-    ["Action", "short", (action) => joined(action.action, action.alert_id && `#${action.alert_id}`, action.action === "mute" && `until ${minute(action.until)}`, action.undone_at && "undone")],
-    ["By", "short", (action) => action.author],
-    ["Reason", "text", (action) => action.reason],
-  ], actions);
+  return table(
+    [
+      ["When", "short", (action) => minute(action.created_at)],
+      [
+        "Action",
+        "short",
+        (action) =>
+          joined(
+            action.action,
+            action.alert_id && `#${action.alert_id}`,
+            action.action === "mute" && `until ${minute(action.until)}`,
+            action.undone_at && "undone",
+          ),
+      ],
+      ["By", "short", (action) => action.author],
+      ["Reason", "text", (action) => action.reason],
+    ],
+    actions,
+  );
 }
 
 /** What differs in the machines and software between two runs, where both are at hand. */
 async function environmentChanges(series, runs) {
-  const sides = await Promise.all(runs.map(async (run) => {
-    const details = run && (await detailsOf(run));
-    const result = details?.results.find((each) => each.series_id === series.id && each.kind === run.kind);
-    return result?.environment_id && new Map(flattened(details.environments[result.environment_id]));
-  }));
+  const sides = await Promise.all(
+    runs.map(async (run) => {
+      const details = run && (await detailsOf(run));
+      const result = details?.results.find(
+        (each) => each.series_id === series.id && each.kind === run.kind,
+      );
+      return (
+        result?.environment_id && new Map(flattened(details.environments[result.environment_id]))
+      );
+    }),
+  );
   if (!sides.every(Boolean)) return null;
   const [before, after] = sides;
-  const keys = [...new Set([...before.keys(), ...after.keys()])].filter((key) => before.get(key) !== after.get(key));
-  const columns = [["What", "text", (key) => key], ["Last good night", "text", (key) => before.get(key) ?? "–"], ["First bad night", "text", (key) => after.get(key) ?? "–"]];
-  return card("What changed in the environment", null, keys.length ? table(columns, keys) : note("Nothing that was recorded."));
+  const keys = [...new Set([...before.keys(), ...after.keys()])].filter(
+    (key) => before.get(key) !== after.get(key),
+  );
+  const columns = [
+    ["What", "text", (key) => key],
+    ["Last good night", "text", (key) => before.get(key) ?? "–"],
+    ["First bad night", "text", (key) => after.get(key) ?? "–"],
+  ];
+  return card(
+    "What changed in the environment",
+    null,
+    keys.length ? table(columns, keys) : note("Nothing that was recorded."),
+  );
 }
 
 async function incidentPage(id) {
@@ -84,17 +140,38 @@ async function incidentPage(id) {
   const [worst] = worstFirst(incident);
   const series = seriesById.get(worst.series_id);
   const [good, bad] = [worst.last_good_run, worst.first_bad_run].map((run) => runsById.get(run));
-  const actions = data.triage.filter((action) => incident.alerts.some((alert) => alert.id === action.alert_id));
-  const evidence = [...new Set(worstFirst(incident).flatMap((alert) => [alert.cause_reason, alert.hop_reason]))].filter(Boolean);
+  const actions = data.triage.filter((action) =>
+    incident.alerts.some((alert) => alert.id === action.alert_id),
+  );
+  const evidence = [
+    ...new Set(worstFirst(incident).flatMap((alert) => [alert.cause_reason, alert.hop_reason])),
+  ].filter(Boolean);
   return [
-    banner(incident.state, incidentTitle(incident), incidentFacts(incident),
-      note(incident.closed_at ? `Closed ${minute(incident.closed_at)}.` : `${incident.state === "muted" ? "Muted; open" : "Open"} since ${minute(incident.opened_at)}.`)),
-    card("Evidence", null, evidence.slice(0, 4).map((sentence) => h("p", {}, sentence)), terms("facts", [
-      ["Last good night", good && runLink(good)],
-      ["First bad night", bad && runLink(bad)],
-      ["Reproduce, accept or mute", command(`raiden-perf alerts show ${worst.id}`)],
-    ])),
-    await trendCard(series, [titleOf(series), " ", h("small", {}, variantOf(series)), " ", marks(series)], worst.first_bad_at),
+    banner(
+      incident.state,
+      incidentTitle(incident),
+      incidentFacts(incident),
+      note(
+        incident.closed_at
+          ? `Closed ${minute(incident.closed_at)}.`
+          : `${incident.state === "muted" ? "Muted; open" : "Open"} since ${minute(incident.opened_at)}.`,
+      ),
+    ),
+    card(
+      "Evidence",
+      null,
+      evidence.slice(0, 4).map((sentence) => h("p", {}, sentence)),
+      terms("facts", [
+        ["Last good night", good && runLink(good)],
+        ["First bad night", bad && runLink(bad)],
+        ["Reproduce, accept or mute", command(`raiden-perf alerts show ${worst.id}`)],
+      ]),
+    ),
+    await trendCard(
+      series,
+      [titleOf(series), " ", h("small", {}, variantOf(series)), " ", marks(series)],
+      worst.first_bad_at,
+    ),
     card("Series", null, table(ALERT_COLUMNS, worstFirst(incident), 20)),
     await environmentChanges(series, [good, bad]),
     actions.length && card("Triage", null, triageTable(actions)),

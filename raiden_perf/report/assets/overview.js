@@ -3,7 +3,11 @@
 const STRIP_NIGHTS = 42;
 
 function finding(state, label, title, ...children) {
-  return box(`finding stack tight ${look(state).tone}`, box("row", badge(state, label), h("h3", {}, title)), children);
+  return box(
+    `finding stack tight ${look(state).tone}`,
+    box("row", badge(state, label), h("h3", {}, title)),
+    children,
+  );
 }
 
 /** A few names, and the rest a click away. */
@@ -13,7 +17,13 @@ function names(items, render) {
 }
 
 function seriesLine(series) {
-  return [link(address("series", series.name), titleOf(series)), " ", h("small", {}, variantOf(series)), " ", marks(series)];
+  return [
+    link(address("series", series.name), titleOf(series)),
+    " ",
+    h("small", {}, variantOf(series)),
+    " ",
+    marks(series),
+  ];
 }
 
 const namedSeries = (name) => (seriesByName.has(name) ? seriesLine(seriesByName.get(name)) : name);
@@ -21,50 +31,103 @@ const namedSeries = (name) => (seriesByName.has(name) ? seriesLine(seriesByName.
 function problemFindings(night) {
   const run = runsById.get(night.run_id);
   const problems = night.problems.map((problem) =>
-    finding(problem.status === "unsupported" ? "failed" : problem.status, problem.label,
+    finding(
+      problem.status === "unsupported" ? "failed" : problem.status,
+      problem.label,
       `${counted(problem.count, "result")} on ${problem.pool}`,
-      h("p", { class: "reason" }, problem.reason), names(problem.cases, (name) => h("code", {}, name))));
+      h("p", { class: "reason" }, problem.reason),
+      names(problem.cases, (name) => h("code", {}, name)),
+    ),
+  );
   const leases = night.open_leases.map((pool) =>
-    finding("failed", "still leased", `The hosts of ${pool} were not released`, h("p", {}, "Release them with ", command("raiden-perf watchdog"))));
-  const cause = run.state === "failed" && run.cause && !problems.length && !leases.length &&
+    finding(
+      "failed",
+      "still leased",
+      `The hosts of ${pool} were not released`,
+      h("p", {}, "Release them with ", command("raiden-perf watchdog")),
+    ),
+  );
+  const cause =
+    run.state === "failed" &&
+    run.cause &&
+    !problems.length &&
+    !leases.length &&
     finding("failed", "failed", runLink(run), h("p", { class: "reason" }, run.cause));
   return present([cause, leases, problems]);
 }
 
 function seriesChanges(night) {
   return present([
-    night.vanished.length && finding("vanished", null, `${counted(night.vanished.length, "series")} of the night before went unmeasured`, names(night.vanished, namedSeries)),
-    night.started.length && finding("started", null, `${counted(night.started.length, "series")} that the night before did not have`, names(night.started, namedSeries)),
+    night.vanished.length &&
+      finding(
+        "vanished",
+        null,
+        `${counted(night.vanished.length, "series")} of the night before went unmeasured`,
+        names(night.vanished, namedSeries),
+      ),
+    night.started.length &&
+      finding(
+        "started",
+        null,
+        `${counted(night.started.length, "series")} that the night before did not have`,
+        names(night.started, namedSeries),
+      ),
   ]);
 }
 
 /** Judged when the page is read, so that an old file never says that all is well. */
-const isStale = (pool) => pool.fresh_at != null && Date.now() / 1000 - pool.fresh_at > pool.stale_after_s;
+const isStale = (pool) =>
+  pool.fresh_at != null && Date.now() / 1000 - pool.fresh_at > pool.stale_after_s;
 
 function staleFinding(pool) {
-  return finding("stale", null, `No fresh data from ${pool.name} for ${duration(Date.now() / 1000 - pool.fresh_at)}`,
-    note(`Its last value is from ${minute(pool.fresh_at)}. This page was written ${minute(data.written_at)}.`));
+  return finding(
+    "stale",
+    null,
+    `No fresh data from ${pool.name} for ${duration(Date.now() / 1000 - pool.fresh_at)}`,
+    note(
+      `Its last value is from ${minute(pool.fresh_at)}. This page was written ${minute(data.written_at)}.`,
+    ),
+  );
 }
 
 /** The worst thing that holds, as a state and a headline. */
 function headline(current, open) {
   const count = (state) => current.filter((series) => series.state === state).length;
   const runs = data.nights.map((night) => runsById.get(night.run_id));
-  const alerted = (state) => alerts.filter((alert) => alert.state === state).map((alert) => alert.series_id);
+  const alerted = (state) =>
+    alerts.filter((alert) => alert.state === state).map((alert) => alert.series_id);
   const muted = new Set(alerted("muted"));
   const slow = current.filter((series) => series.state === "regressed" && !muted.has(series.id));
   const regressed = new Set([...alerted("open"), ...slow.map((series) => series.id)]).size;
   const stale = data.pools.filter(isStale).map((pool) => pool.name);
+  const broken = current.filter((series) => look(series.state).tone === "broken").length;
   const judged = count("ok") + count("improved");
   const subject = runs.length ? "Last night" : "The imported history";
   const outcomes = [
     [data.nights.some((night) => night.failed), "failed", "Last night failed"],
-    [regressed, "regressed", `${counted(regressed, "series")} regressed, in ${counted(open.length, "open incident")}`],
+    [
+      regressed,
+      "regressed",
+      `${counted(regressed, "series")} regressed, in ${counted(open.length, "open incident")}`,
+    ],
+    [broken, "failed", `${counted(broken, "series")} without a good latest value`],
     [stale.length, "stale", `No fresh data from ${stale.join(", ")}`],
-    [runs.some((run) => run.state === "unfinished"), "unfinished", "Last night's run has not finished"],
-    [count("suspect"), "suspect", `No confirmed regression, but ${counted(count("suspect"), "series")} to watch`],
+    [
+      runs.some((run) => run.state === "unfinished"),
+      "unfinished",
+      "Last night's run has not finished",
+    ],
+    [
+      count("suspect"),
+      "suspect",
+      `No confirmed regression, but ${counted(count("suspect"), "series")} to watch`,
+    ],
     [count("unjudged"), "unjudged", `${counted(count("unjudged"), "series")} not judged yet`],
-    [count("regressed"), "muted", `Nothing new, but ${counted(count("regressed"), "series")} still slow under a muted alert`],
+    [
+      count("regressed"),
+      "muted",
+      `Nothing new, but ${counted(count("regressed"), "series")} still slow under a muted alert`,
+    ],
     [count("excluded"), "excluded", "Last night was excluded, so it was not judged"],
     [!judged, "no_baseline", "No baseline yet"],
     [count("no_baseline"), "ok", `${subject} is fine where there is a baseline`],
@@ -75,27 +138,62 @@ function headline(current, open) {
 
 function stateCounts(series) {
   return [...Map.groupBy(series.toSorted(byUrgency), (each) => each.state)].map(([state, group]) =>
-    link(`#/series?state=${state}`, badge(state, `${group.length.toLocaleString("en")} ${look(state).word}`)));
+    link(
+      `#/series?state=${state}`,
+      badge(state, `${group.length.toLocaleString("en")} ${look(state).word}`),
+    ),
+  );
 }
 
 function poolsCard() {
-  const strip = (pool) => box("strip", data.runs.filter((run) => run.kind === "nightly" && run.pools.includes(pool.name))
-    .slice(-STRIP_NIGHTS).map((run) => {
-      const { glyph, word, tone } = look(run.state);
-      const label = `${minute(run.started_at)}: ${word}`;
-      return h("a", { class: tone, href: address("runs", run.id), title: label, "aria-label": label }, glyph);
-    }));
+  const strip = (pool) =>
+    box(
+      "strip",
+      data.runs
+        .filter((run) => run.kind === "nightly" && run.pools.includes(pool.name))
+        .slice(-STRIP_NIGHTS)
+        .map((run) => {
+          const { glyph, word, tone } = look(run.pool_states[run.pools.indexOf(pool.name)]);
+          const label = `${minute(run.started_at)}: ${word}`;
+          return h(
+            "a",
+            { class: tone, href: address("runs", run.id), title: label, "aria-label": label },
+            glyph,
+          );
+        }),
+    );
   const name = (pool) => {
     const own = data.series.filter((series) => series.current && series.pool === pool.name);
-    return [link(`#/series?pool=${encodeURIComponent(pool.name)}`, pool.name), " ", marks({ marks: [...new Set(own.flatMap((series) => series.marks))].sort() })];
+    return [
+      link(`#/series?pool=${encodeURIComponent(pool.name)}`, pool.name),
+      " ",
+      marks({ marks: [...new Set(own.flatMap((series) => series.marks))].sort() }),
+    ];
   };
-  return card("Recent nights", "newest on the right", box("pools", data.pools.map((pool) => [h("div", {}, name(pool)), strip(pool)])));
+  return card(
+    "Recent nights",
+    "newest on the right",
+    box(
+      "pools",
+      data.pools.map((pool) => [h("div", {}, name(pool)), strip(pool)]),
+    ),
+  );
 }
 
 function overviewPage() {
   if (!data.runs.length) {
-    return banner("no_baseline", "Nothing is stored yet",
-      h("p", {}, "Measure with ", command("raiden-perf nightly"), " or bring a history with ", command("raiden-perf import FILE")));
+    return banner(
+      "no_baseline",
+      "Nothing is stored yet",
+      h(
+        "p",
+        {},
+        "Measure with ",
+        command("raiden-perf nightly"),
+        " or bring a history with ",
+        command("raiden-perf import FILE"),
+      ),
+    );
   }
   const current = data.series.filter((series) => series.current);
   const open = data.incidents.filter((incident) => incident.state === "open");
@@ -104,19 +202,53 @@ function overviewPage() {
     data.nights.map(problemFindings),
     open.map(incidentFinding),
     data.pools.filter(isStale).map(staleFinding),
-    data.runs.filter((run) => run.kind === "nightly" && run.state === "unfinished").map((run) =>
-      finding("unfinished", null, runLink(run, `The night that started ${minute(run.started_at)} had not ended when this page was written`))),
-    suspects.length && finding("suspect", null, `${counted(suspects.length, "series")} worse than usual, not confirmed`, table(SERIES_COLUMNS, suspects, 3)),
+    data.runs
+      .filter((run) => run.kind === "nightly" && run.state === "unfinished")
+      .map((run) =>
+        finding(
+          "unfinished",
+          null,
+          runLink(
+            run,
+            `The night that started ${minute(run.started_at)} had not ended when this page was written`,
+          ),
+        ),
+      ),
+    suspects.length &&
+      finding(
+        "suspect",
+        null,
+        `${counted(suspects.length, "series")} worse than usual, not confirmed`,
+        table(SERIES_COLUMNS, suspects, 3),
+      ),
     data.incidents.filter((incident) => incident.state === "muted").map(incidentFinding),
     data.nights.map(seriesChanges),
     data.undelivered.map(([destination, title, error]) =>
-      finding("stale", "not sent", `A message to ${destination} is waiting`, h("p", {}, title), note(error))),
+      finding(
+        "stale",
+        "not sent",
+        `A message to ${destination} is waiting`,
+        h("p", {}, title),
+        note(error),
+      ),
+    ),
   ]);
   const [state, title] = headline(current, open);
   const list = box("stack");
   const more = paged(findings, list, (each) => each, 8);
-  const runLines = data.nights.map((night) => runsById.get(night.run_id)).map((run) =>
-    note(runLink(run, minute(run.started_at)), " · ", joined(run.pools.join(", "), run.suite && `suite ${run.suite}`, run.builds.length && `build ${run.builds.join(", ")}`)));
+  const runLines = data.nights
+    .map((night) => runsById.get(night.run_id))
+    .map((run) =>
+      note(
+        runLink(run, minute(run.started_at)),
+        " · ",
+        joined(
+          run.pools.join(", "),
+          run.suite && `suite ${run.suite}`,
+          run.builds.length && `build ${run.builds.join(", ")}`,
+        ),
+      ),
+    );
   const advice = {
     no_baseline: `A series is judged once it has ${data.min_nights} earlier nights. Until then, nothing here says that it is as fast as it was.`,
     unjudged: ["Judge them with ", command("raiden-perf check")],
@@ -127,7 +259,16 @@ function overviewPage() {
     findings.length && card("What to look at", null, list, more),
     data.pools.length && poolsCard(),
     reads.length
-      ? card("End to end, beside its hops", link("#/hops", "All reads"), readsTable(reads.slice(0, 6)))
-      : current.length && card("Series", link("#/series", "All series"), table(SERIES_COLUMNS, current.toSorted(bySeriesUrgency), 10)),
+      ? card(
+          "End to end, beside its hops",
+          link("#/hops", "All reads"),
+          readsTable(reads.slice(0, 6)),
+        )
+      : current.length &&
+        card(
+          "Series",
+          link("#/series", "All series"),
+          table(SERIES_COLUMNS, current.toSorted(bySeriesUrgency), 10),
+        ),
   ];
 }

@@ -16,7 +16,8 @@ const present = (children) => children.flat(Infinity).filter(Boolean);
 const box = (classes, ...children) => h("div", { class: classes }, children);
 const note = (...children) => h("p", { class: "faint" }, children);
 const command = (text) => h("code", { class: "command" }, text);
-const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+const quoted = (word) =>
+  /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 const address = (page, id) => `#/${page}/${encodeURIComponent(id)}`;
 const link = (href, ...children) => h("a", { href }, children);
 const marks = (series) => series.marks.map((mark) => h("span", { class: "mark" }, mark));
@@ -28,28 +29,43 @@ function badge(state, text) {
 }
 
 function card(title, aside, ...children) {
-  const heading = title && box("row", h("h2", {}, title), aside && h("span", { class: "end faint" }, aside));
+  const heading =
+    title && box("row", h("h2", {}, title), aside && h("span", { class: "end faint" }, aside));
   return h("section", { class: "card stack" }, heading, children);
 }
 
 function banner(state, title, ...children) {
   const { glyph, tone } = look(state);
-  return h("section", { class: `banner ${tone}`, "data-state": state },
+  return h(
+    "section",
+    { class: `banner ${tone}`, "data-state": state },
     h("span", { class: "glyph", "aria-hidden": "true" }, glyph),
-    box("stack tight", h("h1", {}, title), children));
+    box("stack tight", h("h1", {}, title), children),
+  );
 }
 
 /** Pairs of a name and a value; those without a value are left out. */
 function terms(classes, pairs) {
-  const items = pairs.filter(([, value]) => value).map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]);
-  return h("dl", { class: classes }, classes === "figures" ? items.map((item) => h("div", {}, item)) : items);
+  const items = pairs
+    .filter(([, value]) => value)
+    .map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]);
+  return h(
+    "dl",
+    { class: classes },
+    classes === "figures" ? items.map((item) => h("div", {}, item)) : items,
+  );
 }
 
 /** Nested tables as pairs of a dotted key and text. */
 function flattened(value, path = "") {
-  const isTable = value && typeof value === "object" && (!Array.isArray(value) || value.some((item) => typeof item === "object"));
+  const isTable =
+    value &&
+    typeof value === "object" &&
+    (!Array.isArray(value) || value.some((item) => typeof item === "object"));
   if (!isTable) return [[path, Array.isArray(value) ? value.join(", ") : String(value ?? "")]];
-  return Object.entries(value).flatMap(([key, inner]) => flattened(inner, path ? `${path}.${key}` : key));
+  return Object.entries(value).flatMap(([key, inner]) =>
+    flattened(inner, path ? `${path}.${key}` : key),
+  );
 }
 
 /** Fills `target` with the first few items, and returns a button that adds more. */
@@ -71,24 +87,47 @@ function paged(items, target, render, first) {
 /** A column is its heading, its class and what it shows of a row. */
 function table(columns, rows, first = 50) {
   const body = h("tbody");
-  const render = (row) => h("tr", {}, columns.map(([, kind, cell]) => h("td", { class: kind }, cell(row))));
+  const render = (row) =>
+    h(
+      "tr",
+      {},
+      columns.map(([, kind, cell]) => h("td", { class: kind }, cell(row))),
+    );
   const more = paged(rows, body, render, first);
-  const head = h("thead", {}, h("tr", {}, columns.map(([name, kind]) => h("th", { class: kind }, name))));
+  const head = h(
+    "thead",
+    {},
+    h(
+      "tr",
+      {},
+      columns.map(([name, kind]) => h("th", { class: kind }, name)),
+    ),
+  );
   return box("stack tight", box("scroll", h("table", {}, head, body)), more);
 }
 
 const seriesCell = (series) => [
-  link(address("series", series.name), titleOf(series)), " ", marks(series),
-  h("br"), h("small", {}, variantOf(series)),
+  link(address("series", series.name), titleOf(series)),
+  " ",
+  marks(series),
+  h("br"),
+  h("small", {}, variantOf(series)),
 ];
 
 const SERIES_COLUMNS = [
   ["Series", "text", seriesCell],
-  ["Last 60 nights", "short", (series) => sparkline(series)],
+  ["Last 60 nights", "trend", (series) => sparkline(series)],
   ["Latest", "number", (series) => quantity(series.value, series.unit)],
   ["Baseline", "number", (series) => quantity(series.baseline, series.unit)],
   ["Change", "number", (series) => change(series.change_pct)],
-  ["State", "short", (series) => [badge(series.state), series.rerun_cause && box("", h("small", {}, `rerun: ${series.rerun_cause}`))]],
+  [
+    "State",
+    "short",
+    (series) => [
+      badge(series.state),
+      series.rerun_cause && box("", h("small", {}, `rerun: ${series.rerun_cause}`)),
+    ],
+  ],
 ];
 
 /**
@@ -97,26 +136,58 @@ const SERIES_COLUMNS = [
  */
 function filtered(items, query, fields, textOf, render) {
   const menus = Object.entries(fields).map(([field, title]) => {
-    const values = [...new Set([query.get(field), ...items.map((item) => item[field])])].filter(Boolean).sort();
+    const values = [...new Set([query.get(field), ...items.map((item) => item[field])])]
+      .filter(Boolean)
+      .sort();
     const options = values.map((value) =>
-      h("option", { value, selected: value === query.get(field) ? "" : null }, field === "state" ? look(value).word : value));
-    return (values.length > 1 || query.has(field)) &&
-      h("label", {}, title, h("select", { name: field }, h("option", { value: "" }, "All"), options));
+      h(
+        "option",
+        { value, selected: value === query.get(field) ? "" : null },
+        field === "state" ? look(value).word : value,
+      ),
+    );
+    return (
+      (values.length > 1 || query.has(field)) &&
+      h(
+        "label",
+        {},
+        title,
+        h("select", { name: field }, h("option", { value: "" }, "All"), options),
+      )
+    );
   });
-  const search = h("input", { type: "search", name: "q", value: query.get("q"), placeholder: "Words in any order" });
+  const search = h("input", {
+    type: "search",
+    name: "q",
+    value: query.get("q"),
+    placeholder: "Words in any order",
+  });
   const results = box("stack");
-  const form = h("form", { onsubmit: (event) => event.preventDefault(), oninput: () => {
-    const chosen = String(update());
-    history.replaceState(null, "", location.hash.split("?")[0] + (chosen && `?${chosen}`));
-  } }, h("label", {}, "Search", search), menus);
+  const form = h(
+    "form",
+    {
+      onsubmit: (event) => event.preventDefault(),
+      oninput: () => {
+        const chosen = String(update());
+        history.replaceState(null, "", location.hash.split("?")[0] + (chosen && `?${chosen}`));
+      },
+    },
+    h("label", {}, "Search", search),
+    menus,
+  );
 
   function update() {
     const chosen = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
     const words = search.value.toLowerCase().split(/\s+/);
-    const matching = items.filter((item) =>
-      Object.keys(fields).every((field) => !chosen.has(field) || item[field] === chosen.get(field)) &&
-      words.every((word) => textOf(item).toLowerCase().includes(word)));
-    results.replaceChildren(...present([matching.length ? render(matching) : note("Nothing matches.")]));
+    const matching = items.filter(
+      (item) =>
+        Object.keys(fields).every(
+          (field) => !chosen.has(field) || item[field] === chosen.get(field),
+        ) && words.every((word) => textOf(item).toLowerCase().includes(word)),
+    );
+    results.replaceChildren(
+      ...present([matching.length ? render(matching) : note("Nothing matches.")]),
+    );
     return chosen;
   }
   update();

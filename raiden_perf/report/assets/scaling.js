@@ -2,7 +2,12 @@
 
 const AXES = [
   { title: "Streams", key: "parallelism", follows: [], tick: String },
-  { title: "Block size", key: "block_bytes", follows: ["num_blocks", "num_layers", "model", "tokens"], tick: size },
+  {
+    title: "Block size",
+    key: "block_bytes",
+    follows: ["num_blocks", "num_layers", "model", "tokens"],
+    tick: size,
+  },
 ];
 // These repeat block_bytes, or do not change one engine's figure.
 const UNLABELLED = ["block_size", "shape", "baselines"];
@@ -24,19 +29,31 @@ function setting(key, value) {
 
 /** A series' settings in words, but for those that vary along its line. */
 function settingsOf(series, varied) {
-  const parameters = Object.entries(series.parameters).filter(([key]) => ![...varied, ...UNLABELLED].includes(key));
-  return [series.engine, series.cache_mode, ...parameters.map(([key, value]) => setting(key, value))].filter(Boolean);
+  const parameters = Object.entries(series.parameters).filter(
+    ([key]) => ![...varied, ...UNLABELLED].includes(key),
+  );
+  return [
+    series.engine,
+    series.cache_mode,
+    ...parameters.map(([key, value]) => setting(key, value)),
+  ].filter(Boolean);
 }
 
-const groups = (items, keyOf) => [...Map.groupBy(items, (item) => JSON.stringify(keyOf(item))).values()];
+const groups = (items, keyOf) => [
+  ...Map.groupBy(items, (item) => JSON.stringify(keyOf(item))).values(),
+];
 
 /** Lines of two points or more. Settings that follow the axis split a line only if it is ambiguous. */
 function linesAlong(axis, measured, follows = axis.follows) {
-  return groups(measured, (series) => settingsOf(series, [axis.key, ...follows])).flatMap((line) => {
-    const places = groups(line, (series) => series.parameters[axis.key]).length;
-    if (places < 2) return [];
-    return places < line.length && follows.length ? linesAlong(axis, line, follows.slice(0, -1)) : [line];
-  });
+  return groups(measured, (series) => settingsOf(series, [axis.key, ...follows])).flatMap(
+    (line) => {
+      const places = groups(line, (series) => series.parameters[axis.key]).length;
+      if (places < 2) return [];
+      return places < line.length && follows.length
+        ? linesAlong(axis, line, follows.slice(0, -1))
+        : [line];
+    },
+  );
 }
 
 const common = (lists) => lists[0].filter((word) => lists.every((words) => words.includes(word)));
@@ -52,45 +69,76 @@ function scalingCard(axis, lines) {
   const traces = lines.map((line, i) => {
     const points = line.toSorted((a, b) => x(a) - x(b));
     return {
-      ...lineStyle(i), name: literal(fixed[i].filter((word) => !shared.includes(word)).join(", ") || "default"),
-      x: points.map(x), y: points.map((series) => series.value / divisor),
-      hovertext: points.map((series) => hover(quantity(series.value, "B/s"), titleOf(series), variantOf(series))),
+      ...lineStyle(i),
+      name: literal(fixed[i].filter((word) => !shared.includes(word)).join(", ") || "default"),
+      x: points.map(x),
+      y: points.map((series) => series.value / divisor),
+      hovertext: points.map((series) =>
+        hover(quantity(series.value, "B/s"), titleOf(series), variantOf(series)),
+      ),
       customdata: points.map((series) => address("series", series.name)),
     };
   });
   const title = `${first.benchmark} ${metricOf(first)} by ${axis.title.toLowerCase()}`;
-  return card([title, " ", marks(first)], null,
-    h("small", {}, joined(first.pool, first.framework, first.role !== "pair" && first.role, shared.join(", "))),
+  return card(
+    [title, " ", marks(first)],
+    null,
+    h(
+      "small",
+      {},
+      joined(first.pool, first.framework, first.role !== "pair" && first.role, shared.join(", ")),
+    ),
     chart(title, traces, {
       showlegend: lines.length > 1,
       xaxis: { title: axis.title, type: "log", tickvals: ticks, ticktext: ticks.map(axis.tick) },
       yaxis: { title: `Bandwidth (${label})`, rangemode: "tozero" },
-    }));
+    }),
+  );
 }
 
 /** Each chart's axis and lines. A chart takes as many lines as there are kinds of marker. */
 function scalingCharts(measured) {
   return AXES.flatMap((axis) => {
     const onAxis = measured.filter((series) => series.parameters[axis.key] > 0);
-    return groups(onAxis, (series) => [series.pool, series.benchmark, series.metric, series.framework, series.role]).flatMap((group) => {
+    return groups(onAxis, (series) => [
+      series.pool,
+      series.benchmark,
+      series.metric,
+      series.framework,
+      series.role,
+    ]).flatMap((group) => {
       const lines = linesAlong(axis, group);
-      return groups(lines.entries(), ([i]) => Math.floor(i / SYMBOLS.length)).map((part) => [axis, part.map(([, line]) => line)]);
+      return groups(lines.entries(), ([i]) => Math.floor(i / SYMBOLS.length)).map((part) => [
+        axis,
+        part.map(([, line]) => line),
+      ]);
     });
   });
 }
 
 function scalingPage(query) {
-  const measured = data.series.filter((series) => series.current && series.unit === "B/s" && series.value)
+  const measured = data.series
+    .filter((series) => series.current && series.unit === "B/s" && series.value)
     .sort((a, b) => (b.role === "pair") - (a.role === "pair"));
-  const none = () => note("There are no cases that differ only in streams or in block size. The cpu and tpu suites have them.");
+  const none = () =>
+    note(
+      "There are no cases that differ only in streams or in block size. The cpu and tpu suites have them.",
+    );
   const render = (rows) => {
     const charts = scalingCharts(rows);
-    const grid = box("columns");
-    return charts.length ? [grid, paged(charts, grid, (each) => scalingCard(...each), 12)] : none();
+    const section = (own) => {
+      const grid = box("columns");
+      return [grid, paged(own, grid, (each) => scalingCard(...each), 4)];
+    };
+    return charts.length ? groups(charts, ([axis]) => axis.key).map(section) : none();
   };
   const { state, ...fields } = SERIES_FILTERS;
   return [
-    box("stack tight", h("h1", {}, "Scaling"), note("Last night's bandwidth with one setting varied. A point leads to its series.")),
+    box(
+      "stack tight",
+      h("h1", {}, "Scaling"),
+      note("Last night's bandwidth with one setting varied. A point leads to its series."),
+    ),
     scalingCharts(measured).length ? filtered(measured, query, fields, searchText, render) : none(),
   ];
 }

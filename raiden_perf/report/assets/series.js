@@ -1,6 +1,13 @@
 // The list of series, and one series' page.
 
-const SERIES_FILTERS = { state: "State", pool: "Pool", benchmark: "Benchmark", metric: "Metric", engine: "Engine", framework: "Framework" };
+const SERIES_FILTERS = {
+  state: "State",
+  pool: "Pool",
+  benchmark: "Benchmark",
+  metric: "Metric",
+  engine: "Engine",
+  framework: "Framework",
+};
 const WINDOWS = [30, 90, 365];
 const NIGHTS_BEFORE_A_STEP = 10;
 
@@ -13,17 +20,26 @@ function seriesListPage(query) {
   return [
     h("h1", {}, "Series"),
     filtered(data.series.toSorted(bySeriesUrgency), query, SERIES_FILTERS, searchText, (rows) =>
-      card(counted(rows.length, "series"), "most urgent first", table(SERIES_COLUMNS, rows))),
+      card(counted(rows.length, "series"), "most urgent first", table(SERIES_COLUMNS, rows)),
+    ),
   ];
 }
 
 /** Buttons that choose how many nights `draw` gets. It starts with enough to reach `since`. */
 function windowed(nights, since, draw) {
-  const needed = Math.max(90, nights.filter((night) => night.at >= since).length + NIGHTS_BEFORE_A_STEP);
+  const needed = Math.max(
+    90,
+    nights.filter((night) => night.at >= since).length + NIGHTS_BEFORE_A_STEP,
+  );
   const counts = [...WINDOWS.filter((count) => count < nights.length), nights.length];
   const holder = h("div");
   const buttons = counts.map((count) =>
-    h("button", { type: "button", onclick: () => show(count) }, count < nights.length ? `${count} nights` : `All ${count.toLocaleString("en")}`));
+    h(
+      "button",
+      { type: "button", onclick: () => show(count) },
+      count < nights.length ? `${count} nights` : `All ${count.toLocaleString("en")}`,
+    ),
+  );
   function show(count) {
     buttons.forEach((button, i) => button.setAttribute("aria-pressed", counts[i] === count));
     holder.replaceChildren(draw(nights.slice(-count)));
@@ -34,7 +50,8 @@ function windowed(nights, since, draw) {
 
 async function trendCard(series, title, since) {
   const nights = await trendOf(series);
-  if (!nights.some((night) => night.value != null)) return card(title, null, note("No night has given this series a value."));
+  if (!nights.some((night) => night.value != null))
+    return card(title, null, note("No night has given this series a value."));
   return card(title, ...windowed(nights, since, (shown) => trendChart(series, shown)));
 }
 
@@ -47,67 +64,144 @@ function samplesView(result) {
     terms("facts", [
       ["Median", time(summary.median_ns)],
       ["95% interval of the median", summary.median_interval_ns?.map(time).join(" to ")],
-      ["Mean ± standard deviation", summary.mean_ns && `${time(summary.mean_ns)} ± ${time(summary.stddev_ns)}`],
+      [
+        "Mean ± standard deviation",
+        summary.mean_ns && `${time(summary.mean_ns)} ± ${time(summary.stddev_ns)}`,
+      ],
       ["p90, p99", summary.p90_ns && `${time(summary.p90_ns)}, ${time(summary.p99_ns)}`],
       ["Payload", result.payload_bytes && size(result.payload_bytes)],
       ["Verified bit for bit", result.verified ? "yes" : "no"],
     ]),
-    Object.keys(result.details).length && h("details", {}, h("summary", {}, "How it ran"), terms("facts", flattened(result.details))),
+    Object.keys(result.details).length &&
+      h("details", {}, h("summary", {}, "How it ran"), terms("facts", flattened(result.details))),
   ];
 }
 
 async function latestSamplesCard(series, run) {
   const details = run && (await detailsOf(run));
-  const result = details?.results.find((each) => each.series_id === series.id && each.kind === run.kind);
-  return result?.samples_ns.length && card("Latest samples", runLink(run, minute(run.started_at)), samplesView(result));
+  const result = details?.results.find(
+    (each) => each.series_id === series.id && each.kind === run.kind,
+  );
+  return (
+    result?.samples_ns.length &&
+    card("Latest samples", runLink(run, minute(run.started_at)), samplesView(result))
+  );
 }
 
 async function seriesPage(name) {
   const series = seriesByName.get(name);
   if (!series) return null;
   const nights = await trendOf(series);
-  const own = alerts.filter((alert) => alert.series_id === series.id).sort((a, b) => b.first_bad_at - a.first_bad_at);
+  const own = alerts
+    .filter((alert) => alert.series_id === series.id)
+    .sort((a, b) => b.first_bad_at - a.first_bad_at);
   const since = own.find((alert) => !alert.closed_at)?.first_bad_at;
   const read = data.reads.find((each) => each.series_id === series.id);
   const actions = data.triage.filter((action) => own.some((alert) => alert.id === action.alert_id));
-  const siblings = data.series.filter((other) => other !== series &&
-    ["benchmark", "case_name", "metric", "role", "pool"].every((field) => other[field] === series[field]));
+  const siblings = data.series.filter(
+    (other) =>
+      other !== series &&
+      ["benchmark", "case_name", "metric", "role", "pool"].every(
+        (field) => other[field] === series[field],
+      ),
+  );
   const value = (number) => number != null && quantity(number, series.unit);
   const percent = (number) => number != null && `${number.toFixed(1)}%`;
   return [
-    box("stack tight", box("row", h("h1", {}, titleOf(series)), badge(series.state), marks(series)), note(variantOf(series))),
-    card(null, null, terms("figures", [
-      [nights.length ? `Latest, ${day(nights.at(-1).at)}` : "Latest", quantity(series.value, series.unit)],
-      ["On the wire", series.value && series.role === "pair" && series.unit === "B/s" && quantity((8 * series.value) / 1e9, "Gbps")],
-      ["Baseline", value(series.baseline)],
-      ["Change", series.change_pct != null && change(series.change_pct)],
-      ["Noise between nights", percent(series.noise_pct)],
-      ["Smallest detectable drop", percent(series.detectable_pct)],
-      ["Floor", value(series.floor)],
-      ["Share of its ceiling", read?.share && share(read.share)],
-    ]), series.reason && h("p", { class: "reason" }, series.reason), series.rerun_reason && h("p", {}, series.rerun_reason)),
+    box(
+      "stack tight",
+      box("row", h("h1", {}, titleOf(series)), badge(series.state), marks(series)),
+      note(variantOf(series)),
+    ),
+    card(
+      null,
+      null,
+      terms("figures", [
+        [
+          nights.length ? `Latest, ${day(nights.at(-1).at)}` : "Latest",
+          quantity(series.value, series.unit),
+        ],
+        [
+          "On the wire",
+          series.value &&
+            series.role === "pair" &&
+            series.unit === "B/s" &&
+            quantity((8 * series.value) / 1e9, "Gbps"),
+        ],
+        ["Baseline", value(series.baseline)],
+        ["Change", series.change_pct != null && change(series.change_pct)],
+        ["Noise between nights", percent(series.noise_pct)],
+        ["Smallest detectable drop", percent(series.detectable_pct)],
+        ["Floor", value(series.floor)],
+        ["Share of its ceiling", read?.share && share(read.share)],
+      ]),
+      series.reason && h("p", { class: "reason" }, series.reason),
+      series.rerun_reason && h("p", {}, series.rerun_reason),
+    ),
     await trendCard(series, "Trend", since),
-    own.length && card("Alerts", null, table([
-      ["Alert", "short", (alert) => [badge(alert.state), ` #${alert.id} in `, link(address("incidents", alert.incident_id), `incident ${alert.incident_id}`)]],
-      ["First bad night", "short", (alert) => day(alert.first_bad_at)],
-      ["Change", "number", (alert) => change(alert.change_pct)],
-      ["Hop", "short", (alert) => alert.hop ?? "–"],
-      ["Cause", "short", (alert) => alert.cause ?? "unknown"],
-      ["Build", "text", buildsOf],
-    ], own, 5), actions.length && triageTable(actions)),
+    own.length &&
+      card(
+        "Alerts",
+        null,
+        table(
+          [
+            [
+              "Alert",
+              "short",
+              (alert) => [
+                badge(alert.state),
+                ` #${alert.id} in `,
+                link(address("incidents", alert.incident_id), `incident ${alert.incident_id}`),
+              ],
+            ],
+            ["First bad night", "short", (alert) => day(alert.first_bad_at)],
+            ["Change", "number", (alert) => change(alert.change_pct)],
+            ["Hop", "short", (alert) => alert.hop ?? "–"],
+            ["Cause", "short", (alert) => alert.cause ?? "unknown"],
+            ["Build", "text", buildsOf],
+          ],
+          own,
+          5,
+        ),
+        actions.length && triageTable(actions),
+      ),
     read && nights.length && (await hopTrendsCard(read, nights, since)),
-    box("columns",
+    box(
+      "columns",
       await latestSamplesCard(series, nights.at(-1)?.run),
-      box("stack",
-        card("Nights", null, table([
-          ["Measured", "short", (night) => runLink(night.run, minute(night.at))],
-          ["Value", "number", (night) => quantity(night.value, series.unit)],
-          ["State", "short", (night) => badge(night.state)],
-          ["Build", "", (night) => h("code", {}, night.build)],
-        ], nights.toReversed(), 7)),
-        card("What is measured", null, terms("facts", [
-          ["Series", command(series.name)], ["Hardware", series.hardware], ["Link", series.link], ...flattened(series.parameters),
-        ])))),
-    siblings.length && card("The same case on other engines and frameworks", null, table(SERIES_COLUMNS, siblings, 12)),
+      box(
+        "stack",
+        card(
+          "Nights",
+          null,
+          table(
+            [
+              ["Measured", "short", (night) => runLink(night.run, minute(night.at))],
+              ["Value", "number", (night) => quantity(night.value, series.unit)],
+              ["State", "short", (night) => badge(night.state)],
+              ["Build", "", (night) => h("code", {}, night.build)],
+            ],
+            nights.toReversed(),
+            7,
+          ),
+        ),
+        card(
+          "What is measured",
+          null,
+          terms("facts", [
+            ["Series", command(series.name)],
+            ["Hardware", series.hardware],
+            ["Link", series.link],
+            ...flattened(series.parameters),
+          ]),
+        ),
+      ),
+    ),
+    siblings.length &&
+      card(
+        "The same case on other engines and frameworks",
+        null,
+        table(SERIES_COLUMNS, siblings, 12),
+      ),
   ];
 }

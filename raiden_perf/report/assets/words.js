@@ -3,12 +3,17 @@
 const decimal = ["T", "G", "M", "k", ""].map((prefix, i) => [1000 ** (4 - i), prefix]);
 const binary = ["Ti", "Gi", "Mi", "Ki", ""].map((prefix, i) => [1024 ** (4 - i), prefix]);
 const fractions = ["", "m", "µ", "n"].map((prefix, i) => [1000 ** -i, prefix]);
-const PREFIXES = new Map([["B/s", decimal], ["B", binary], ["s", fractions]]);
+const PREFIXES = new Map([
+  ["B/s", decimal],
+  ["B", binary],
+  ["s", fractions],
+]);
 
 function scaleOf(value, unit) {
   const prefixes = PREFIXES.get(unit);
   if (!prefixes || !value) return { divisor: 1, label: unit };
-  const [divisor, prefix] = prefixes.find(([size]) => Math.abs(value) >= 0.9995 * size) ?? prefixes.at(-1);
+  const [divisor, prefix] =
+    prefixes.find(([size]) => Math.abs(value) >= 0.9995 * size) ?? prefixes.at(-1);
   return { divisor, label: prefix + unit };
 }
 
@@ -28,12 +33,18 @@ const counted = (count, noun) =>
 const joined = (...parts) => parts.filter(Boolean).join(" · ");
 
 // Times are seconds since 1970, and are shown in UTC as the logs and the database have them.
-const timestamp = (seconds) => new Date(1000 * seconds).toISOString().slice(0, 19).replace("T", " ");
+const timestamp = (seconds) =>
+  new Date(1000 * seconds).toISOString().slice(0, 19).replace("T", " ");
 const day = (seconds) => timestamp(seconds).slice(0, 10);
 const minute = (seconds) => `${timestamp(seconds).slice(0, 16)} UTC`;
 
 function duration(seconds) {
-  const units = [[86400, "day"], [3600, "hour"], [60, "minute"], [1, "second"]];
+  const units = [
+    [86400, "day"],
+    [3600, "hour"],
+    [60, "minute"],
+    [1, "second"],
+  ];
   const [length, name] = units.find(([length]) => seconds >= 2 * length) ?? units.at(-1);
   return counted(Math.floor(Math.max(seconds, 0) / length), name);
 }
@@ -76,13 +87,20 @@ const look = (state) => {
 const URGENCY = new Map(Object.keys(STATES).map((state, rank) => [state, rank]));
 const byUrgency = (a, b) => URGENCY.get(a.state) - URGENCY.get(b.state);
 
-const METRICS = new Map([["d2h_bandwidth", "D2H bandwidth"], ["h2d_bandwidth", "H2D bandwidth"]]);
+const METRICS = new Map([
+  ["d2h_bandwidth", "D2H bandwidth"],
+  ["h2d_bandwidth", "H2D bandwidth"],
+]);
 const metricOf = (series) => METRICS.get(series.metric) ?? series.metric;
 const titleOf = (series) => `${series.benchmark} ${series.case_name}`;
 const variantOf = (series) =>
   joined(
-    metricOf(series), series.engine, series.framework, series.role !== "pair" && series.role,
-    series.cache_mode !== "warm" && series.cache_mode, series.pool,
+    metricOf(series),
+    series.engine,
+    series.framework,
+    series.role !== "pair" && series.role,
+    series.cache_mode !== "warm" && series.cache_mode,
+    series.pool,
   );
 
 const HOPS = { d2h: "Sender D2H", wire: "Wire (h2h)", h2d: "Receiver H2D" };
