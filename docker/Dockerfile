@@ -15,43 +15,40 @@ FROM python AS wheel
 RUN apt-get update && apt-get install --yes --no-install-recommends g++ python3-dev
 COPY . /source
 RUN pip wheel --no-deps --wheel-dir /wheel /source
+RUN pip install --no-deps --root /package /wheel/*.whl
 
 # The frameworks come before the package, so that a new build is one small layer.
 FROM python AS requirements
 COPY raiden_perf/worker-requirements.txt /opt/
 RUN pip install --requirement /opt/worker-requirements.txt
-
-FROM requirements AS worker
-RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-deps /wheel/*.whl
-USER 10001:10001
 WORKDIR /home/raiden
 CMD ["raiden-perf", "--help"]
+
+FROM requirements AS worker
+COPY --from=wheel /package/opt /opt
+USER 10001:10001
 
 FROM requirements AS worker-jax
 ARG JAX="jax[tpu]"
 RUN set -f && pip install ${JAX}
-RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-deps /wheel/*.whl
+COPY --from=wheel /package/opt /opt
 USER 10001:10001
-WORKDIR /home/raiden
-CMD ["raiden-perf", "--help"]
 
 FROM requirements AS worker-torch
 # torch_xla does not declare the version of torch that it needs.
 ARG TORCH="torch==2.9.0 torch_xla[tpu]==2.9.0"
 RUN set -f && pip install ${TORCH}
-RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-deps /wheel/*.whl
+COPY --from=wheel /package/opt /opt
 USER 10001:10001
-WORKDIR /home/raiden
-CMD ["raiden-perf", "--help"]
 
 FROM python AS airflow
 # git resolves a build's branch to a commit.
 RUN apt-get update && apt-get install --yes --no-install-recommends git openssh-client \
     && rm -rf /var/lib/apt/lists/*
 COPY constraints.txt /opt/
-RUN --mount=from=wheel,source=/wheel,target=/wheel \
-    pip install --constraint /opt/constraints.txt \
-        "$(echo /wheel/*.whl)[celery,cloud-tpu,kubernetes,postgres,ssh]" \
+COPY --from=wheel /wheel /opt/
+RUN pip install --constraint /opt/constraints.txt \
+        "$(echo /opt/*.whl)[celery,cloud-tpu,kubernetes,postgres,ssh]" \
     && ln -s "$(echo /opt/venv/lib/python3*/site-packages/raiden_perf/dags)" /opt/dags \
     && install --directory --owner raiden --group raiden /var/lib/raiden-perf
 ENV RAIDEN_PERF_HOME=/var/lib/raiden-perf \

@@ -1,5 +1,6 @@
 """The agent's behaviour beyond the contract, on the host where it is quickest to try."""
 
+import ast
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,9 @@ from datetime import UTC, datetime
 import pytest
 
 from raiden_perf.errors import RunError, UsageError
+from raiden_perf.resources import PACKAGE_DIR
 from raiden_perf.workers import open_provider
+from raiden_perf.workers.host import AGENT_MODULES
 from raiden_perf.workers.job_files import save_files
 from tests.support.needs import missing
 from tests.support.probe import new_lease
@@ -52,6 +55,18 @@ def test_the_pipelines_secrets_do_not_reach_a_worker(local, monkeypatch):
     for name in ("RAIDEN_PERF_PROBE", "AIRFLOW__PROBE", "PROBE_KEPT"):
         monkeypatch.setenv(name, "x")
     assert local.run("ok")["variables"].keys() == {"PROBE_KEPT", "PROBE_TEXT"}
+
+
+def test_a_record_that_a_power_cut_emptied_does_not_block_the_host(local):
+    (local.site.work_dirs[0] / "leases" / local.lease.id / "lease.json").write_text("")
+    assert local.provider.acquire(new_lease()).ready
+
+
+@pytest.mark.parametrize("name", AGENT_MODULES)
+def test_the_agent_has_only_the_syntax_of_an_old_python(name):
+    source = (PACKAGE_DIR / "workers/agent" / f"{name}.py").read_text()
+    assert "from __future__ import annotations" in source
+    ast.parse(source, feature_version=(3, 9))
 
 
 def test_names_cannot_leave_their_folder(local, tmp_path):

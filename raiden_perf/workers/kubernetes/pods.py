@@ -62,7 +62,8 @@ class PodJob:
         if self.pod:
             return bool(self.state("terminated")) or self.status["phase"] in ("Succeeded", "Failed")
         counts = self.job.get("status", {})
-        return bool(counts.get("failed") or counts.get("succeeded") or counts.get("conditions"))
+        is_failed = any(condition["type"] == "Failed" for condition in counts.get("conditions", []))
+        return bool(counts.get("failed") or counts.get("succeeded") or is_failed)
 
     @property
     def disruption(self) -> str:
