@@ -11,7 +11,7 @@ class SeriesLimits(Model):
     """The limits that hold for one series."""
 
     #: Smaller changes are never reported, however steady the series.
-    min_effect_pct: float = Field(default=2.5, gt=0, lt=100)
+    min_effect_pct: float = Field(default=2.5, ge=0.01, lt=100)
     #: Earlier nights that a series needs before it has a baseline.
     min_nights: int = Field(default=5, ge=3, le=40)
     #: Nights that a step must last before it is a regression.

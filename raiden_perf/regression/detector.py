@@ -177,11 +177,10 @@ class Detector:
     def _follow_step(self, tonight: Judgement, sigma: float) -> None:
         """Start a new regime at a confirmed step, with an alert if it is for the worse."""
         limits, levels = self._limits, self._levels
-        # Most nights end here, which spares them the search.
-        settled = levels[: -steps.LOOK_BACK_NIGHTS // 2] or levels[:1]
-        if abs(median(levels[-limits.confirm_nights :]) - median(settled)) < self._min_loss / 2:
+        doubt = self._doubt(_ALERT_DOUBT)
+        if not steps.may_have_stepped(levels, sigma * doubt, self._min_loss, limits.step_evidence):
             return
-        step = steps.likeliest_step(levels, sigma, self._doubt(_ALERT_DOUBT))
+        step = steps.likeliest_step(levels, sigma, doubt)
         if step is None or not self._is_confirmed(step):
             return
         alerts, after = self.memory.alerts, self.memory.regime[-step.nights :]

@@ -10,12 +10,13 @@ from functools import cache
 from statistics import NormalDist
 
 _SMALLEST_VALUE = 1e-30
+_SMALLEST_LOG = math.log(_SMALLEST_VALUE)
 _LARGEST_LOSS = 50
 
 
 def level_of(value: float, *, higher_is_better: bool) -> float:
     """Put a value on the scale. Zeros and negative values keep their order."""
-    magnitude = math.log(max(abs(value), _SMALLEST_VALUE)) - math.log(_SMALLEST_VALUE)
+    magnitude = math.log(abs(value)) - _SMALLEST_LOG if abs(value) > _SMALLEST_VALUE else 0.0
     signed = math.copysign(magnitude, value)
     return -signed if higher_is_better else signed
 

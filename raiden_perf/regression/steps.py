@@ -5,7 +5,7 @@ night counts for little, while several nights that agree add up.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import linear_regression
 from typing import NamedTuple
 
@@ -34,7 +34,21 @@ class Step(NamedTuple):
 
 def evidence(levels: Sequence[float], *, old: float, new: float, sigma: float) -> float:
     """How much better the level `new` explains these nights than the level `old`."""
-    return sum(_surprise((x - old) / sigma) - _surprise((x - new) / sigma) for x in levels)
+    return _misfit(levels, old, sigma) - _misfit(levels, new, sigma)
+
+
+def may_have_stepped(levels: Sequence[float], sigma: float, min_loss: float, needed: float) -> bool:
+    """A quick look, which spares most nights the search.
+
+    It asks for half of the step and half of the evidence, by plain means under normal noise.
+    """
+    old = midmean(levels[: -LOOK_BACK_NIGHTS // 2] or levels[:1])
+    total = 0.0
+    for nights, level in enumerate(reversed(levels[-LOOK_BACK_NIGHTS:]), start=1):
+        total += level - old
+        if abs(total) / nights >= min_loss / 2 and (total / sigma) ** 2 / nights >= needed:
+            return True
+    return False
 
 
 def likeliest_step(levels: Sequence[float], sigma: float, doubt: float) -> Step | None:
@@ -76,11 +90,7 @@ def is_slope(levels: Sequence[float], step: Step, sigma: float) -> bool:
     first_bad = len(recent) - step.nights
     off_line = [x - start - slope * i for i, x in enumerate(recent)]
     off_step = [x - (step.old if i < first_bad else step.new) for i, x in enumerate(recent)]
-    line_misfit, step_misfit = (
-        sum(_surprise(abs(residual) / sigma) for residual in residuals)
-        for residuals in (off_line, off_step)
-    )
-    return line_misfit < step_misfit
+    return _misfit(map(abs, off_line), 0, sigma) < _misfit(map(abs, off_step), 0, sigma)
 
 
 def _weigh(levels: Sequence[float], nights: int, old: float, new: float, sigma: float) -> Step:
@@ -88,9 +98,17 @@ def _weigh(levels: Sequence[float], nights: int, old: float, new: float, sigma: 
     return Step(nights, old, new, _discount(nights, len(levels) - nights) * found)
 
 
-def _surprise(z: float) -> float:
-    freedom = _FREEDOM_SLOW if z > 0 else _FREEDOM_FAST
-    return (freedom + 1) / 2 * math.log1p(z * z / freedom)
+def _misfit(levels: Iterable[float], centre: float, sigma: float) -> float:
+    """Minus the log-likelihood of nights about a level, but for a constant."""
+    slow_width, fast_width = _FREEDOM_SLOW * sigma**2, _FREEDOM_FAST * sigma**2
+    slow = fast = 0.0
+    for level in levels:
+        distance = level - centre
+        if distance > 0:
+            slow += math.log1p(distance * distance / slow_width)
+        else:
+            fast += math.log1p(distance * distance / fast_width)
+    return ((_FREEDOM_SLOW + 1) * slow + (_FREEDOM_FAST + 1) * fast) / 2
 
 
 def _discount(nights: int, nights_before: int) -> float:

@@ -8,6 +8,7 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from raiden_perf.model.cases import CASE_TYPES
+from raiden_perf.model.suites import bundled_suites
 from raiden_perf.regression.steps import LOOK_BACK_NIGHTS
 from raiden_perf.store import verdicts
 from raiden_perf.store.alerts import AlertRow, read_alerts
@@ -95,9 +96,13 @@ def _command(connection: sa.Connection, alert: AlertRow, bad: Row) -> str:
         return ""
     # The engine is left out: a framework's own copy is measured by another engine's case.
     label = "/".join(part for part in (alert.benchmark, alert.case_name, alert.framework) if part)
-    case = ["--suite", run.suite, "--filter", f"{label}/"]
-    if alert.last_good_build not in ("", alert.first_bad_build):
-        builds = ["--build", alert.first_bad_build, "--against", alert.last_good_build]
+    # A run keeps only its suite's name, so the user has to supply the folder of a file.
+    suite = run.suite if run.suite in bundled_suites() else f"{run.suite}.toml"
+    # Pools that ran different suites each ran their own, which is what `compare` picks too.
+    case = [*([] if ", " in run.suite else ["--suite", suite]), "--filter", f"{label}/"]
+    against = alert.last_good_build or alert.first_bad_build
+    if against != alert.first_bad_build or "--suite" not in case:
+        builds = ["--build", alert.first_bad_build, "--against", against]
         return shlex.join(["raiden-perf", "compare", *builds, "--pool", alert.pool, *case])
     device = ["--device", alert.platform] if alert.platform == "tpu" else []
     return shlex.join(["raiden-perf", "bench", alert.benchmark.replace("_", "-"), *case, *device])

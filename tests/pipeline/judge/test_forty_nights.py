@@ -99,6 +99,7 @@ def live_through_it_all(store, seed):
     assert incidents_after(1, "good") == [repaired, ("closed", "h2d", "build")]
 
 
+@pytest.mark.full
 def test_each_event_is_one_incident_with_its_hop_and_cause(store):
     live_through_it_all(store, seed=0)
 
