@@ -49,6 +49,13 @@ class _Line(Geometry):
     timestamp: float | str
     d2h_latency_median_ms: float | None
     h2d_latency_median_ms: float | None
+    # Only `raiden-perf bench` writes these, and it also measures other things than TPU Sync.
+    case_name: str = ""
+    engine: str = "tpu_sync"
+    framework: str = ""
+    cache_mode: str = ""
+    platform: str = "tpu"
+    hardware: str = ""
 
 
 def recognises(document: Document) -> bool:
@@ -68,13 +75,15 @@ def read(source: Source, document: Document) -> Iterator[Record]:
     ):
         series = source.series(
             # `store.references` finds a pool's own series by the last part.
-            "/".join([line.test_name, *locality, case.name]),
+            "/".join([line.test_name, *locality, line.case_name or case.name]),
             f"{hop}_bandwidth",
             "B/s",
             "higher",
-            engine="tpu_sync",
-            framework="torch" if line.test_name.startswith("torch") else "jax",
-            platform="tpu",
+            engine=line.engine,
+            framework=line.framework or ("torch" if line.test_name.startswith("torch") else "jax"),
+            cache_mode=line.cache_mode,
+            hardware=line.hardware,
+            platform=line.platform,
             parameters=case.parameters,
             payload_bytes=case.payload_bytes,
         )

@@ -25,9 +25,11 @@ class Reference:
 def references(connection: sa.Connection, pool: str) -> dict[int, Reference]:
     """The reference of each of a pool's series that has one, by the series' id."""
     columns = series.c[
-        "id", "benchmark", "case_name", "metric", "engine", "framework", "cache_mode", "floor"
+        "id", "benchmark", "case_name", "metric", "engine", "framework", "hardware", "floor"
     ]
-    in_pool = sa.select(*columns).where(series.c.pool == pool).order_by(series.c.id)
+    # TPU Sync's benchmarks neither rotate their buffers nor flush the caches.
+    is_warm = series.c.cache_mode.in_(("", "warm"))
+    in_pool = sa.select(*columns).where(series.c.pool == pool, is_warm).order_by(series.c.id)
     imported = defaultdict(list)
     formats = series.c.benchmark.in_((TELEMETRY_FORMAT, GATING_FORMAT))
     for row in connection.execute(in_pool.where(formats)):
@@ -36,12 +38,13 @@ def references(connection: sa.Connection, pool: str) -> dict[int, Reference]:
     if not imported:
         return {}
     found = {}
-    # TPU Sync's benchmarks neither rotate their buffers nor flush the caches.
-    for row in connection.execute(in_pool.where(series.c.cache_mode.in_(("", "warm")))):
+    for row in connection.execute(in_pool):
         matches = [
             other
             for other in imported.get((row.case_name.rpartition("/")[2], row.metric), ())
-            if other.engine in ("", row.engine) and other.framework in ("", row.framework)
+            if other.engine in ("", row.engine)
+            and other.framework in ("", row.framework)
+            and other.hardware in ("", row.hardware)
         ]
         reference = _reference(connection, row, matches)
         if reference != Reference():

@@ -90,6 +90,15 @@ def test_telemetry_is_appended_with_tpu_syncs_fields_and_what_it_lacks(tmp_path)
     assert second["timestamp"] >= first["timestamp"] > 1e9
 
 
+def test_our_own_telemetry_is_not_imported_as_tpu_syncs_on_a_tpu(tmp_path):
+    results(*SMALL_DMA, "--scatter", "--telemetry_log_path", tmp_path / "log.jsonl")
+    assert cli("import", tmp_path / "log.jsonl").returncode == 0
+    query = "select distinct case_name, engine, framework, platform from v_measurements"
+    (row,) = json.loads(cli("sql", query, "--json").stdout)
+    name = "kv_cache_manager_perf_test/bf16-4x8x128-L2-scatter"
+    assert list(row.values()) == [name, "native", "numpy", "cpu"]
+
+
 def test_a_corrupt_copy_gives_status_3_and_no_line_of_telemetry(tmp_path, monkeypatch):
     fill = _native.fill_pattern
     monkeypatch.setattr(_native, "fill_pattern", lambda cache, seed: fill(cache, seed + 1))
