@@ -25,14 +25,16 @@ class Copy:
     """Two caches, and the blocks that go from one to the other."""
 
     def __init__(self, num_layers: int, work: Work, scattered: bool) -> None:
+        # A paged cache moves some of its blocks, not all.
+        pool_blocks = 2 * work.num_blocks if scattered else work.num_blocks
         self.source, self.destination = (
-            _native.BlockCache.allocate(num_layers, work.num_blocks, work.block_bytes)
-            for _ in range(2)
+            _native.BlockCache.allocate(num_layers, pool_blocks, work.block_bytes) for _ in range(2)
         )
         _native.fill_pattern(self.source, 1)
         self.scattered = scattered
+        self.payload_bytes = num_layers * work.nbytes
         arrange = np.random.default_rng(0).permutation if scattered else np.arange
-        self.from_ids, self.to_ids = arrange(work.num_blocks), arrange(work.num_blocks)
+        self.from_ids, self.to_ids = (arrange(pool_blocks)[: work.num_blocks] for _ in range(2))
         self.layers = [
             (self.source.layer(layer).view(np.int64), self.destination.layer(layer).view(np.int64))
             for layer in range(num_layers)
@@ -74,7 +76,7 @@ class Copy:
     def by_packets(self, part: int, parts: int) -> None:
         step = self.packet_blocks
         for source, destination in self.layers:
-            for at in range(part * step, len(source), parts * step):
+            for at in range(part * step, len(self.from_ids), parts * step):
                 destination[self.to_ids[at : at + step]] = source[self.from_ids[at : at + step]]
 
     def _torch_ways(self) -> Iterator[tuple[str, Way]]:
@@ -107,4 +109,4 @@ class Copy:
                 samples[name].append(time.perf_counter() - start)
                 if bad := _native.verify_pattern(self.destination, 1, self.from_ids, self.to_ids):
                     raise BenchError(f"{name}: {bad}")
-        return {name: self.source.nbytes / statistics.median(samples[name]) for name in ways}
+        return {name: self.payload_bytes / statistics.median(samples[name]) for name in ways}

@@ -73,8 +73,6 @@ class SpanCursor {
 
   // The next span, of at most `max_bytes`; empty at the end. Adjacent blocks come as one span.
   std::span<std::byte> next(size_t max_bytes);
-  // Where the next span will start; null at the end, and before the first.
-  const std::byte* upcoming() const { return piece_.data(); }
 
  private:
   std::span<std::byte> take_piece();

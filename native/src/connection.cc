@@ -125,7 +125,11 @@ void Connection::receive_payload(const wire::Header& header, const BlockView& de
                                destination.nbytes()));
   }
   SpanCursor cursor(destination);
-  for (batch_.clear(); fill_batch(cursor) > 0; batch_.clear()) socket_.receive(batch_, deadline);
+  for (batch_.clear(); fill_batch(cursor) > 0; batch_.clear()) {
+    // Here the page walks of scattered blocks overlap; the kernel's copy would wait for each.
+    for (const iovec& buffer : batch_) __builtin_prefetch(buffer.iov_base);
+    socket_.receive(batch_, deadline);
+  }
 }
 
 uint64_t Connection::await_receipt(uint64_t sent_bytes, const Deadline& deadline) {

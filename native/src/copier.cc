@@ -1,10 +1,10 @@
 #include "copier.h"
 
-#include <cstring>
+#include <array>
 
 #include "bounds.h"
 #include "error.h"
-#include "streaming_copy.h"
+#include "segment_copy.h"
 
 namespace raiden {
 namespace {
@@ -19,23 +19,22 @@ uint64_t cacheable_bytes() {
   return bytes;
 }
 
+// Segments are listed first and copied afterwards: small blocks are copied a tenth slower when
+// the cursors' work comes between them.
 void copy_bytes(SpanCursor source, SpanCursor destination, size_t nbytes, CopyPath path) {
+  std::array<Segment, 256> batch;
+  std::span<std::byte> to;
   while (nbytes > 0) {
-    std::span<std::byte> to = destination.next(nbytes);
-    nbytes -= to.size();
-    while (!to.empty()) {
+    size_t count = 0;
+    for (; count < batch.size() && nbytes > 0; ++count) {
+      if (to.empty()) to = destination.next(nbytes);
       const std::span<std::byte> from = source.next(to.size());
-      // The processor cannot foresee a jump to another page, so its walk is started early.
-      __builtin_prefetch(source.upcoming());
-      if (path == CopyPath::kAvx2Stream) {
-        streaming_copy(to.data(), from.data(), from.size());
-      } else {
-        std::memcpy(to.data(), from.data(), from.size());
-      }
+      batch[count] = {to.data(), from.data(), from.size()};
       to = to.subspan(from.size());
+      nbytes -= from.size();
     }
+    (path == CopyPath::kAvx2Stream ? streaming_copy : plain_copy)({batch.data(), count});
   }
-  if (path == CopyPath::kAvx2Stream) streaming_fence();
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include "bounds.h"
 #include "copier.h"
 #include "error.h"
-#include "streaming_copy.h"
+#include "segment_copy.h"
 #include "support.h"
 
 namespace raiden::tests {
@@ -39,8 +39,8 @@ TEST_CASE("streaming stores are exact at every length and alignment") {
     const size_t skew = dice.between(0, 63);
     std::vector<std::byte> source(length), destination(skew + length);
     for (std::byte& byte : source) byte = static_cast<std::byte>(dice.between(1, 255));
-    streaming_copy(&destination[skew], source.data(), length);
-    streaming_fence();
+    const Segment segment{&destination[skew], source.data(), length};
+    streaming_copy({&segment, 1});
     source.insert(source.begin(), skew, std::byte{0});
     REQUIRE((source == destination));
   }
