@@ -16,7 +16,7 @@ from raiden_perf.store.tables.telemetry import (
     series,
 )
 
-Row = sa.Row[Any]
+Row = sa.Row[*tuple[Any, ...]]
 
 _RECENT_RUNS = 400
 _EXCLUDED_RUNS = sa.select(triage.c.run_id).where(

@@ -1,8 +1,11 @@
 import json
+import shlex
 from datetime import UTC, datetime
 
 import pytest
 
+from raiden_perf.model.limits import Limits
+from raiden_perf.model.suites import load_suite
 from raiden_perf.store.alerts import save_alert
 from tests.support.cli import cli
 from tests.support.nights import STEADY, Pool
@@ -122,3 +125,13 @@ def test_bad_triage_is_one_line_and_records_nothing(pool):
         assert (done.returncode, done.stderr.count("\n")) == (2, 1)
         assert message in done.stderr
     assert pool.rows("SELECT * FROM triage") == []
+
+
+@pytest.mark.parametrize("benchmark", ["dma", "h2h", "d2d_read"])
+def test_the_command_that_reproduces_an_alert_selects_its_case(sqlite_store, benchmark):
+    case = next(each for each in load_suite("smoke").cases(["jax"]) if each.benchmark == benchmark)
+    pool = Pool(sqlite_store, Limits(floor=100))
+    pool.night([result(**case.slots()[-1].model_dump(), value=1)])
+    command = json.loads(cli("alerts", "show", 1, "--json").stdout)["command"]
+    done = cli(*shlex.split(command)[1:], "--dry-run", "--json")
+    assert (done.returncode, case.name in done.stdout) == (0, True), done.stderr

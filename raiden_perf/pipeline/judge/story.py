@@ -104,5 +104,9 @@ def _command(connection: sa.Connection, alert: AlertRow, bad: Row) -> str:
     if against != alert.first_bad_build or "--suite" not in case:
         builds = ["--build", alert.first_bad_build, "--against", against]
         return shlex.join(["raiden-perf", "compare", *builds, "--pool", alert.pool, *case])
-    device = ["--device", alert.platform] if alert.platform == "tpu" else []
-    return shlex.join(["raiden-perf", "bench", alert.benchmark.replace("_", "-"), *case, *device])
+    if alert.framework:
+        case += ["--framework", alert.framework]
+    if alert.framework and alert.platform in ("tpu", "gpu"):
+        is_cuda = (alert.framework, alert.platform) == ("torch", "gpu")
+        case += ["--device", "cuda" if is_cuda else alert.platform]
+    return shlex.join(["raiden-perf", "bench", alert.benchmark.replace("_", "-"), *case])

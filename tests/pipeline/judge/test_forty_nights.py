@@ -56,13 +56,15 @@ def live_a_night(pool, machine, build):
     machine.next_night()
     run_id = pool.night(machine.measure(build), build=build)
     suspects = judge.suspects(pool.store, run_id, "local")
-    new, old = {}, {}
-    old_builds = {suspect.last_good_build for suspect in suspects if suspect.build_changed}
+    arms = {name: {} for name in (build, *(suspect.last_good_build for suspect in suspects))}
     for number in range(MAX_ROUNDS):
-        for arm, arm_build in [(new, build), *((old, each) for each in old_builds)]:
-            for measured in machine.measure(arm_build):
+        for name, arm in arms.items():
+            for measured in machine.measure(name):
                 arm.setdefault(measured.slot, {})[number] = measured.value
-        findings = judge.weigh(suspects, new, old, pool.limits)
+        findings = []
+        for name, old in arms.items():
+            against = [suspect for suspect in suspects if suspect.last_good_build == name]
+            findings += judge.weigh(against, arms[build], old, pool.limits)
         if all(finding.settled for finding in findings):
             break
     judge.record_confirmations(pool.store, pool.limits, findings)
