@@ -6,10 +6,9 @@ from airflow.sdk import DAG, Param, TriggerRule, chain, task_group
 
 from raiden_perf.airflow import tasks
 from raiden_perf.airflow.tasks import step
-from raiden_perf.model.config import load_config
 from raiden_perf.model.requests import DEFAULT_COMPARE_BUDGET_S
 
-config = load_config()
+config = tasks.dag_config()
 
 with DAG(
     "raiden_build_check",
@@ -28,7 +27,7 @@ with DAG(
             DEFAULT_COMPARE_BUDGET_S,
             type="number",
             exclusiveMinimum=0,
-            description="No new round starts after this many seconds.",
+            description="After the sixth round, none starts later than this.",
         ),
     },
     **tasks.dag_settings(config),

@@ -6,9 +6,8 @@ from airflow.sdk import DAG, TriggerRule, chain, task_group
 
 from raiden_perf.airflow import tasks
 from raiden_perf.airflow.tasks import step
-from raiden_perf.model.config import load_config
 
-config = load_config()
+config = tasks.dag_config()
 
 with DAG(
     "raiden_nightly",

@@ -5,9 +5,8 @@ from datetime import timedelta
 from airflow.sdk import DAG
 
 from raiden_perf.airflow import tasks
-from raiden_perf.model.config import load_config
 
-config = load_config()
+config = tasks.dag_config()
 
 with DAG(
     "raiden_watchdog",

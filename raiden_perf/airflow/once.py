@@ -19,8 +19,9 @@ AIRFLOW_LOG = "airflow.log"
 
 def run_once(store: Store, config: LoadedConfig, config_file: Path | None, request: Request) -> str:
     """Return the run's id. However it ends, the run is closed and its hosts are given back."""
-    # Their leases would keep this run waiting for its hosts.
-    watchdog.close_orphaned_runs(store, config)
+    # What earlier runs have left would keep this one waiting, and there may be no watchdog.
+    for trouble in watchdog.reclaim(store):
+        tell("", f"warning: {trouble}")
     with interruptible(), drivers.new_driver() as driver:
         cause = "Airflow stopped before the run had ended"
         try:
@@ -32,7 +33,7 @@ def run_once(store: Store, config: LoadedConfig, config_file: Path | None, reque
         log_file = (run_dir(run_ids[0]) if run_ids else home_dir() / "logs") / AIRFLOW_LOG
         log_file.parent.mkdir(parents=True, exist_ok=True)
         shutil.move(driver.folder / AIRFLOW_LOG, log_file)
-        watchdog.abandon_runs(store, config, driver, cause)
+        watchdog.abandon_runs(store, driver, cause)
     if not run_ids:
         raise RunError(f"the run did not begin: {cause}; see {log_file}")
     watchdog.prune_builds(store, config)

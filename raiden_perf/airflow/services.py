@@ -11,7 +11,6 @@ from pathlib import Path
 
 from raiden_perf.airflow.processes import airflow_environment, end, interruptible, running
 from raiden_perf.errors import RunError, UsageError
-from raiden_perf.model.config import LoadedConfig
 from raiden_perf.pipeline import drivers, watchdog
 from raiden_perf.pipeline.progress import tell
 from raiden_perf.pipeline.tokens import keep_secret
@@ -42,14 +41,13 @@ def password_file() -> Path:
 
 def serve(
     store: Store,
-    config: LoadedConfig,
     config_file: Path | None,
     port: int,
     on_ready: Callable[[], None],
 ) -> None:
     """Return after Ctrl-C, with every process ended and every lease released."""
     _check_port(port)
-    watchdog.close_orphaned_runs(store, config)
+    watchdog.reclaim(store)
     with interruptible(), drivers.new_driver() as driver:
         environment = _settings(port) | airflow_environment(airflow_home(), driver, config_file)
         try:
@@ -57,7 +55,7 @@ def serve(
         except KeyboardInterrupt:
             pass
         finally:
-            watchdog.abandon_runs(store, config, driver, "`raiden-perf up` was stopped")
+            watchdog.abandon_runs(store, driver, "`raiden-perf up` was stopped")
 
 
 def _run_components(

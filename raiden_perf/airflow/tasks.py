@@ -14,21 +14,33 @@ from airflow.sdk import (
 from airflow.sdk.exceptions import AirflowFailException
 
 from raiden_perf.airflow.operators import SlowStep, Step, retry_only_if_it_may_help
-from raiden_perf.model.config import LoadedConfig
+from raiden_perf.errors import UsageError
+from raiden_perf.model.config import LoadedConfig, load_config
 from raiden_perf.model.requests import REQUEST_TYPES
 from raiden_perf.model.suites import bundled_suites
 
 _RUN_KEY = "run"
 
 
+def dag_config() -> LoadedConfig:
+    """The configuration, or none if it has a mistake, which `plan` and the watchdog then report.
+
+    A DAG that did not load could not release the hosts of a run that is under way.
+    """
+    try:
+        return load_config()
+    except UsageError:
+        return LoadedConfig()
+
+
 def dag_settings(config: LoadedConfig) -> dict[str, Any]:
     """What the DAGs that lease hosts have in common."""
-    longest_lease_s = max(pool.lease_s for pool in config.pools.values())
+    limits = [timedelta(seconds=pool.lease_s, hours=1) for pool in config.pools.values()]
     return {
         "catchup": False,
         # A later run queues, rather than spend its wait for capacity on hosts that we hold.
         "max_active_runs": 1,
-        "dagrun_timeout": timedelta(seconds=longest_lease_s, hours=1),
+        "dagrun_timeout": max(limits, default=None),
         "default_args": {
             "retries": 3,
             "retry_delay": timedelta(seconds=10),
@@ -47,14 +59,10 @@ def timetable(cron: str, config: LoadedConfig) -> CronTriggerTimetable | None:
 def selection_params(config: LoadedConfig) -> dict[str, Param]:
     """The Params that choose what runs, and where."""
     suites = ", ".join(bundled_suites())
+    pools: dict[str, Any] = {"enum": [None, *config.pools]} if config.pools else {}
     return {
         "suite": optional_text(f"One of {suites}, or a suite's file. Empty: the pool's own."),
-        "pool": Param(
-            None,
-            type=["null", "string"],
-            enum=[None, *config.pools],
-            description="Empty: every pool.",
-        ),
+        "pool": Param(None, type=["null", "string"], description="Empty: every pool.", **pools),
         "filter": Param(
             None,
             type=["null", "array"],
@@ -123,11 +131,10 @@ def gate() -> None:
 @task
 def watchdog() -> None:
     """Release what was left behind, and report pools without fresh data."""
-    from raiden_perf.model.config import load_config
     from raiden_perf.pipeline.watchdog import patrol
 
     with retry_only_if_it_may_help():
-        troubles = patrol(load_config())
+        troubles = patrol()
     if troubles:
         raise AirflowFailException("; ".join(troubles))
 

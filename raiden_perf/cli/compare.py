@@ -32,7 +32,7 @@ def compare(
     pool: PoolOption = None,
     filters: FilterOption = None,
     budget_s: Annotated[
-        float, typer.Option(help="No new round starts after this many seconds.")
+        float, typer.Option(help="After the sixth round, none starts later than this.")
     ] = DEFAULT_COMPARE_BUDGET_S,
     json: JsonOption = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,

@@ -35,4 +35,4 @@ def up(
         )
 
     with open_store() as store, showing_progress():
-        serve(store, settings, config_path(config), port, announce)
+        serve(store, config_path(config), port, announce)

@@ -5,7 +5,6 @@ import typer
 from raiden_perf.cli.common import ConfigOption, stderr
 from raiden_perf.cli.running import showing_progress
 from raiden_perf.errors import ExitStatus
-from raiden_perf.model.config import load_config
 from raiden_perf.pipeline.watchdog import patrol
 
 
@@ -15,7 +14,7 @@ def watchdog(config: ConfigOption = None) -> None:
     It needs no Airflow, and prints nothing when all is well, so it suits cron.
     """
     with showing_progress():
-        troubles = patrol(load_config(config))
+        troubles = patrol(config)
     for trouble in troubles:
         stderr.print(trouble)
     raise typer.Exit(ExitStatus.FAILED if troubles else ExitStatus.OK)

@@ -13,6 +13,8 @@ from raiden_perf.model.builds import Build
 from raiden_perf.model.cases import Case
 from raiden_perf.model.jobs import ROLES, Job, Role
 from raiden_perf.model.pools import WorkerSettings
+from raiden_perf.model.results import Status
+from raiden_perf.model.series import Slot
 from raiden_perf.pipeline import hosts, watching
 from raiden_perf.pipeline.collecting import batch_of, collect, job_dir, last_log_line
 from raiden_perf.pipeline.context import PoolRun, as_lease, now, seconds_since
@@ -65,10 +67,14 @@ def wind_up(work: PoolRun) -> None:
 
 
 def _cases_left(work: PoolRun, errand: Errand) -> tuple[Case, ...]:
+    finished = {slot for slot, status in _statuses(work, errand).items() if status != "failed"}
+    return tuple(case for case in errand.cases if not finished.issuperset(case.slots()))
+
+
+def _statuses(work: PoolRun, errand: Errand | Attempt) -> dict[Slot, Status]:
+    batch = batch_of(work, errand.purpose, errand.build.id, errand.round)
     with work.store.read() as connection:
-        batch = batch_of(work, errand.purpose, errand.build.id, errand.round)
-        stored = stored_slots(connection, batch)
-    return tuple(case for case in errand.cases if not stored.keys() >= set(case.slots()))
+        return stored_slots(connection, batch)
 
 
 def _create(
@@ -194,6 +200,10 @@ def _observe(work: PoolRun, attempt: Attempt, statuses: dict[Role, WorkerStatus]
 def _end(work: PoolRun, attempt: Attempt) -> None:
     attempt = collect(work, attempt, stop=True)
     cause = attempt.cause
+    if not cause and attempt.number < work.settings.attempts:
+        # A data connection may break while the workers go on. Corruption is never retried.
+        failed = [slot for slot, status in _statuses(work, attempt).items() if status == "failed"]
+        cause = f"the case {failed[0].benchmark}/{failed[0].case_name} failed" if failed else ""
     for role in ROLES:
         # A worker that died could not say why, but its log may.
         if f"the {role} died" in cause and (line := last_log_line(attempt, role)):

@@ -1,6 +1,7 @@
 """Resolving a build's source to something that no longer changes, and keeping recent builds."""
 
 import hashlib
+import http.client
 import os
 import re
 import shutil
@@ -127,7 +128,7 @@ def _download_wheel(url: str) -> Build:
                 path.open("wb") as file,
             ):
                 shutil.copyfileobj(reply, file)
-        except OSError as error:
+        except (OSError, ValueError, http.client.HTTPException) as error:
             raise RunError(f"cannot download {url}: {error}") from None
         return _keep_wheel(path)
 

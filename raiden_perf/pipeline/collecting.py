@@ -4,13 +4,14 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from raiden_perf.errors import RaidenPerfError
 from raiden_perf.model.jobs import LOG_FILE, RESULTS_DIR, ROLES, Role
 from raiden_perf.model.results import ResultDocument
 from raiden_perf.pipeline.context import PoolRun, as_lease, now, run_dir
 from raiden_perf.store.measurements import Batch, ingest
 from raiden_perf.store.operations import Attempt, Purpose
 from raiden_perf.store.tables.telemetry import MeasurementKind
-from raiden_perf.workers.base import HostLostError, UnreachableError
+from raiden_perf.workers.base import HostLostError
 
 _KINDS: dict[Purpose, MeasurementKind] = {"confirm": "confirm", "compare": "build_check"}
 _MAX_LOG_LINE_CHARACTERS = 300
@@ -26,9 +27,9 @@ def job_dir(attempt: Attempt, role: Role) -> Path:
 
 
 def collect(work: PoolRun, attempt: Attempt, *, stop: bool) -> Attempt:
-    """Fetch and store all that can be had. One silent host does not keep us from the other."""
+    """Fetch and store all that can be had. Trouble with one host does not keep us from the other."""
     record = work.lease()
-    outages = []
+    errors = []
     for role in ROLES if record.state != "released" else ():
         where = (as_lease(record, attempt.generation), attempt.id, role)
         try:
@@ -37,11 +38,11 @@ def collect(work: PoolRun, attempt: Attempt, *, stop: bool) -> Attempt:
             work.provider.fetch(*where, job_dir(attempt, role))
         except HostLostError:
             continue
-        except UnreachableError as error:
-            outages.append(error)
+        except RaidenPerfError as error:
+            errors.append(error)
     _ingest_files(work, attempt)
-    if outages:
-        raise outages[0]
+    if errors:
+        raise errors[0]
     return work.change(attempt, collected_at=now())
 
 

@@ -9,14 +9,15 @@ from raiden_perf.model.series import Slot
 from raiden_perf.pipeline.context import PoolRun
 from raiden_perf.pipeline.progress import Waiting
 from raiden_perf.pipeline.rounds import Contest, Measured, measured, play
-from raiden_perf.regression.comparison import Comparison, Paired, compare
+from raiden_perf.regression.comparison import LOOKS, Comparison, Paired, compare
 from raiden_perf.store.operations import StoredComparison
 
 
 def compare_builds(work: PoolRun, limits: Limits) -> Waiting | None:
     assignment = work.assignment
     assert assignment.against
-    contest = Contest("compare", work.build, assignment.against)
+    # With fewer rounds, any slowdown would pass as inconclusive.
+    contest = Contest("compare", work.build, assignment.against, fewest_turns=LOOKS[0])
 
     def open_cases(so_far: Measured) -> Sequence[Case]:
         if not so_far.results:
@@ -41,8 +42,10 @@ def compare_builds(work: PoolRun, limits: Limits) -> Waiting | None:
                 rounds=comparison.rounds,
                 outcome=comparison.outcome,
             ).add(connection)
-    if lost := sorted(found.results[slot].series for slot in found.old.keys() - found.new.keys()):
-        raise RunError(f"{work.build.id} gave no value for {lost[0]}, which the known build has")
+    if lone := sorted(found.results[slot].series for slot in found.old.keys() ^ found.new.keys()):
+        raise RunError(f"only one of the two builds gave a value for {lone[0]}")
+    if not found.results:
+        raise RunError("neither build gave a value")
     return None
 
 

@@ -43,7 +43,11 @@ def confirm_suspects(work: PoolRun, limits: Limits) -> Waiting | None:
     except RunError as error:
         # The night itself is complete; its suspects just stay unexplained.
         work.tell(f"the reruns ended early: {error}")
-    judge.record_confirmations(work.store, limits, weigh(measured(work, contest)))
+    found = measured(work, contest)
+    # Before the record, after which a repeat of this step would find no suspects.
+    for entry in found.corrupt[:1]:
+        work.fail(f"a rerun of {entry.series} was corrupt: {entry.result.reason}")
+    judge.record_confirmations(work.store, limits, weigh(found))
     return None
 
 

@@ -49,10 +49,13 @@ def check_pool(
 ) -> list[tuple[str, Finding]]:
     """Take a night's steps up to its preflight; each finding comes with the side that it is of.
 
-    They run on a scratch database: a check is not a run, and is wanted most when the real
+    They run on a scratch database: a check is not a run, and is wanted even when the real
     database is down. The hosts get the deployment's label, so the watchdog can still find them.
     """
     pool = config.pools[name]
+    if deployment is None and pool.provider not in STANDING_PROVIDERS:
+        message = "not created: without the database, the watchdog could not find them again"
+        return [("", Finding(check="hosts", level="error", message=message))]
     changes = {"attempts": 1, "lease_s": min(pool.lease_s, _LEASE_S)}
     if pool.provider in STANDING_PROVIDERS:
         changes["capacity_timeout_s"] = _BUSY_HOST_PATIENCE_S
@@ -64,26 +67,28 @@ def check_pool(
                 deployment.add(connection)
         [assignment] = record_plan(Planner(store, config, NightlyRequest()), run_id)
         work = PoolRun(store, assignment)
-        errors = _take_steps(work)
+        try:
+            failure = _try_steps(work, "lease", "provision", "preflight")
+        finally:
+            leak = _try_steps(work, "release")
         sides = work.attempts()[-1].findings if work.attempts() else {}
     findings: list[tuple[str, Finding]] = [(role, f) for role, side in sides.items() for f in side]
-    if not any(finding.level == "error" for _, finding in findings):
-        findings += [("", Finding(check="hosts", level="error", message=e)) for e in errors]
-    if not errors:
+    is_explained = any(finding.level == "error" for _, finding in findings)
+    if failure and not is_explained:
+        findings.append(("", Finding(check="hosts", level="error", message=failure)))
+    if leak:
+        advice = "`raiden-perf watchdog` releases them once the lease has expired, within an hour"
+        findings.append(("", Finding(check="release", level="error", message=leak, advice=advice)))
+    if not failure:
         shutil.rmtree(run_dir(run_id), ignore_errors=True)
     return findings
 
 
-def _take_steps(work: PoolRun) -> list[str]:
-    errors = []
+def _try_steps(work: PoolRun, *steps: str) -> str:
+    """Why they failed, if they did."""
     try:
-        for step in ("lease", "provision", "preflight"):
+        for step in steps:
             finish(step, work)
     except RaidenPerfError as error:
-        errors.append(str(error))
-    finally:
-        try:
-            finish("release", work)
-        except RaidenPerfError as error:
-            errors.append(f"cannot release the hosts: {error}")
-    return errors
+        return str(error)
+    return ""

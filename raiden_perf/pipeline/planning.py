@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import cast
 
 from raiden_perf.errors import ExitStatus, RaidenPerfError, UsageError
@@ -85,6 +86,10 @@ class Planner:
             raise UsageError(
                 f"the pool {name} has had no good night yet; name a build to compare with"
             )
+        if not self.request.against and against == build.id:
+            raise UsageError(
+                f"{against} is the last good night's build too; name one to compare with"
+            )
         return build, self.build(against, pool)
 
     def build(self, text: str, pool: Pool) -> Build:
@@ -100,12 +105,10 @@ class Planner:
             return builds.installed_build(pool)
         if build := builds.runnable_build(self.store, name, pool):
             return build
-        known = builds.known_build(self.store, name)
-        is_label = not isinstance(self.request, BuildCheckRequest) and not pool.build
-        if is_label and (known is None or known.kind == "installed"):
-            return builds.installed_build(pool, label=name)
-        if known:
+        if builds.known_build(self.store, name):
             raise UsageError(f"the build {name} is no longer kept; name its wheel or its commit")
+        if not isinstance(self.request, BuildCheckRequest) and not pool.build:
+            return builds.installed_build(pool, label=name)
         raise UsageError(
             f"no build has the id '{name}', and nothing is installed by name from an index; "
             "give a wheel, git+URL@REVISION, env:PYTHON, image:NAME or `installed`"
@@ -118,20 +121,22 @@ class Planner:
         assignment = Assignment(
             run_id=run_id,
             pool=name,
-            settings=pool,
-            cases=cases_of(self.config, name, self.request),
+            # A source that is refused for its credentials must not be stored either.
+            settings=pool.model_copy(update={"build": None}),
             budget_s=request.budget_s if is_check else pool.confirm_budget_s,
         )
+        found: dict[str, object] = {}
         try:
+            found["cases"] = cases_of(self.config, name, request)
             build, against = self.builds_of(name)
         except StoreError:
             raise
         except RaidenPerfError as error:
-            # One pool's missing build does not cost the others their night.
-            return assignment.model_copy(update={"failure": str(error)})
+            # One pool's missing suite or build does not cost the others their night.
+            return assignment.model_copy(update=found | {"failure": str(error)})
         for used in filter(None, (against, build)):
             builds.remember(self.store, used)
-        return assignment.model_copy(update={"build": build, "against": against})
+        return assignment.model_copy(update=found | {"build": build, "against": against})
 
 
 def plan_run(run_id: str, request_type: type[Request], params: Mapping[str, object]) -> list[str]:
@@ -159,7 +164,7 @@ def record_plan(planner: Planner, run_id: str) -> list[Assignment]:
     config, request = planner.config, planner.request
     pools = config.select_pools(request.pool)
     assignments = [planner.assignment(run_id, name) for name in pools]
-    suites = {load_suite(suite_of(config, pool, request)).name for pool in pools.values()}
+    suites = {Path(suite_of(config, pool, request)).stem for pool in pools.values()}
     with planner.store.write() as connection:
         start_run(connection, run_id, cast(RunKind, request.kind), suite=", ".join(sorted(suites)))
         for assignment in assignments:

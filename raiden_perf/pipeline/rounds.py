@@ -27,6 +27,8 @@ class Measured:
     results: dict[Slot, StoredResult]
     #: The slots that failed or were corrupt on either build.
     broken: frozenset[Slot]
+    #: What the new build delivered wrong.
+    corrupt: list[StoredResult]
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Contest:
     purpose: Purpose
     new: Build
     old: Build | None
+    #: The budget counts only once there have been this many.
+    fewest_turns: int = 1
 
     @property
     def rounds_a_turn(self) -> int:
@@ -69,7 +73,8 @@ def play(
         else:
             turn = contest.turn_of(round)
             is_late = (
-                bool(firsts) and seconds_since(firsts[0].created_at) > work.assignment.budget_s
+                turn >= contest.fewest_turns
+                and seconds_since(firsts[0].created_at) > work.assignment.budget_s
             )
             so_far = measured(work, contest)
             cases = [case for case in open_cases(so_far) if so_far.broken.isdisjoint(case.slots())]
@@ -96,4 +101,5 @@ def measured(work: PoolRun, contest: Contest) -> Measured:
             results[result.slot] = entry
         elif result.status != "unsupported":
             broken.add(result.slot)
-    return Measured(dict(new), dict(old), results, frozenset(broken))
+    corrupt = [e for e in stored if e.result.status == "corrupt" and contest.is_new(e.batch.round)]
+    return Measured(dict(new), dict(old), results, frozenset(broken), corrupt)

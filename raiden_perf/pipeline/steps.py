@@ -41,7 +41,10 @@ def ingest(work: PoolRun) -> None:
     """Store all that was measured, however the pair ended, and mark what was not."""
     try:
         wind_up(work)
-    except UnreachableError:
+    except StoreUnreachableError:
+        raise
+    except RaidenPerfError:
+        # The trouble that failed the pool must not keep its finished cases from being judged.
         if not work.assignment.failure:
             raise
     mark_gaps(work)

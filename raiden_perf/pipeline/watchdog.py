@@ -1,13 +1,14 @@
 """Cleaning up after runs that nobody drives any more, and noticing silence."""
 
 from datetime import timedelta
+from pathlib import Path
 
 from raiden_perf.errors import RaidenPerfError
-from raiden_perf.model.config import LoadedConfig
+from raiden_perf.model.config import LoadedConfig, load_config
 from raiden_perf.pipeline import builds, drivers
 from raiden_perf.pipeline.closing import conclude
 from raiden_perf.pipeline.context import PoolRun, now, seconds_since
-from raiden_perf.pipeline.judge import judge_run, last_good_build
+from raiden_perf.pipeline.judge import last_good_build
 from raiden_perf.pipeline.notify import note_stale_pool, notify
 from raiden_perf.pipeline.progress import tell
 from raiden_perf.pipeline.steps import finish
@@ -20,15 +21,12 @@ from raiden_perf.workers import open_provider
 _PATIENCE_S = 60
 
 
-def patrol(config: LoadedConfig) -> list[str]:
+def patrol(config_file: Path | None = None) -> list[str]:
     """Do one round, and return what is still wrong."""
     with open_store() as store:
-        close_orphaned_runs(store, config)
-        with store.read() as connection:
-            runs = unfinished_runs(connection)
-        for run in runs:
-            _close_if_overdue(store, config, run)
-        troubles = _release_leftover_leases(store)
+        # This comes first, since a mistake in the configuration must not keep a TPU running.
+        troubles = reclaim(store)
+        config = load_config(config_file)
         for name in config.pools:
             troubles += _release_strays(store, config, name)
         troubles += _stale_pools(store, config)
@@ -36,19 +34,25 @@ def patrol(config: LoadedConfig) -> list[str]:
         return troubles + notify(store, config)
 
 
-def close_orphaned_runs(store: Store, config: LoadedConfig) -> None:
+def reclaim(store: Store) -> list[str]:
+    """Close abandoned runs and release the leases that nobody uses. Returns those that stay."""
     for driver in drivers.dead_drivers():
-        abandon_runs(store, config, driver, "the command that drove it was killed")
+        abandon_runs(store, driver, "the command that drove it was killed")
+    with store.read() as connection:
+        runs = unfinished_runs(connection)
+    for run in runs:
+        _close_if_overdue(store, run)
+    return _release_leftover_leases(store)
 
 
-def abandon_runs(store: Store, config: LoadedConfig, driver: drivers.Driver, cause: str) -> None:
+def abandon_runs(store: Store, driver: drivers.Driver, cause: str) -> None:
     """Close what a driver leaves unfinished: keep its results, and release its hosts."""
     for run_id in driver.run_ids():
         with store.read() as connection:
             run = get_run(connection, run_id)
         if run and run.finished_at is None:
             for work in _pool_runs(store, run_id):
-                _abandon(work, config, f"the run was abandoned: {cause}")
+                _abandon(work, cause)
             conclude(store, run_id)
     driver.remove()
 
@@ -62,11 +66,11 @@ def prune_builds(store: Store, config: LoadedConfig) -> None:
     builds.prune_wheels(store, config.builds.keep, needed)
 
 
-def _close_if_overdue(store: Store, config: LoadedConfig, run: Run) -> None:
+def _close_if_overdue(store: Store, run: Run) -> None:
     works = _pool_runs(store, run.id)
     overdue = [work for work in works if _is_overdue(work, run)]
     for work in overdue:
-        _abandon(work, config, "the run was abandoned: its lease expired")
+        _abandon(work, "its lease expired")
     if len(overdue) == len(works):
         conclude(store, run.id)
         tell("", f"closed the abandoned run {run.id}")
@@ -78,11 +82,10 @@ def _is_overdue(work: PoolRun, run: Run) -> bool:
     return (lease.expires_at if lease else unleased_limit) <= now()
 
 
-def _abandon(work: PoolRun, config: LoadedConfig, cause: str) -> None:
+def _abandon(work: PoolRun, cause: str) -> None:
     if not work.assignment.completed:
-        work.fail(cause)
+        work.fail(f"the run was abandoned: {cause}")
     _release(work)
-    judge_run(work.store, config.limits, work.run_id, work.pool)
 
 
 def _release(work: PoolRun) -> str:

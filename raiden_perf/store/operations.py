@@ -93,7 +93,7 @@ class Assignment(Record):
     run_id: str
     pool: str
     settings: Pool
-    cases: tuple[Case, ...]
+    cases: tuple[Case, ...] = ()
     #: None where the build could not be resolved, which `failure` then says.
     build: Build | None = None
     #: A build check's known build.

@@ -8,12 +8,11 @@ import subprocess
 import psutil
 import pytest
 
-from raiden_perf.store import open_store
-from raiden_perf.store.results import read_results
 from tests.support.cli import COMMAND, cli, cli_process
 from tests.support.pipeline import (
     ENDLESS_CASE,
     ENDLESS_NAME,
+    FLIP_A_BYTE,
     QUICK_CASE,
     QUICK_NAME,
     Night,
@@ -21,25 +20,14 @@ from tests.support.pipeline import (
     hasten,
     is_alive,
     query,
+    running_first,
     statuses,
+    store_faster_history,
 )
 from tests.support.pools import site
-from tests.support.telemetry import store_night
 from tests.support.waiting import wait_for
 
 full = pytest.mark.full
-
-FLIP_A_BYTE = """
-from raiden_perf import _native
-
-verify = _native.verify_pattern
-
-def flip_and_verify(cache, *args, **kwargs):
-    cache.layer(0)[2, 77] ^= 0xFF
-    return verify(cache, *args, **kwargs)
-
-_native.verify_pattern = flip_and_verify
-"""
 
 
 @pytest.fixture
@@ -84,11 +72,7 @@ def test_a_much_faster_history_is_a_regression(hosts, sqlite_store, tmp_path, mo
         elsewhere.setenv("RAIDEN_PERF_DB_URL", f"sqlite:///{tmp_path}/sample.db")
         sample = Night()
         sample.finish()
-        with open_store() as store, store.read() as connection:
-            [stored] = read_results(connection, sample.run_id)
-    for night in range(10):
-        faster = stored.result.model_copy(update={"value": 1e13 + night * 1e10})
-        store_night(sqlite_store, night, [faster], pool="test")
+        store_faster_history(sqlite_store, sample)
 
     done = cli_process("nightly")
     assert done.returncode == 1, done.stderr
@@ -97,9 +81,7 @@ def test_a_much_faster_history_is_a_regression(hosts, sqlite_store, tmp_path, mo
 
 
 def test_one_flipped_byte_is_corrupt(hosts, tmp_path, monkeypatch):
-    (tmp_path / "flip").mkdir()
-    (tmp_path / "flip" / "sitecustomize.py").write_text(FLIP_A_BYTE)
-    configure(tmp_path, monkeypatch, env={"PYTHONPATH": tmp_path / "flip"})
+    configure(tmp_path, monkeypatch, env=running_first(tmp_path, FLIP_A_BYTE))
     done = cli_process("nightly")
     assert done.returncode == 3, done.stderr
     assert "corrupt" in done.stdout.lower()

@@ -102,7 +102,7 @@ def background(*command, log):
 def test_a_build_check_passes_on_celery(tmp_path, monkeypatch, postgres_url, postgres_server):
     if not shutil.which("redis-server"):
         missing("redis-server")
-    configure(tmp_path, monkeypatch, extra=NO_SCHEDULE)
+    configure(tmp_path, monkeypatch, extra=NO_SCHEDULE | {"limits": {"min_effect_pct": 99}})
     airflow_url = postgres_server.create_database().replace("://", "+psycopg://")
     redis_port = free_port()
     for name, value in {
@@ -134,7 +134,7 @@ def test_a_build_check_passes_on_celery(tmp_path, monkeypatch, postgres_url, pos
         assert run_dag(client, "raiden_build_check", **conf)[0] == "success"
         assert hosts.leftovers() == []
     assert all("Executing workload" in log.read_text() for log in logs)
-    assert query("SELECT rounds FROM v_comparisons") == [(1,)]
+    assert query("SELECT rounds FROM v_comparisons") == [(6,)]
 
 
 def test_a_port_in_use_is_refused(sqlite_store):

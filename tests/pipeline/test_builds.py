@@ -9,10 +9,13 @@ from pathlib import Path
 import pytest
 
 from raiden_perf.errors import RunError, UsageError
+from raiden_perf.model.builds import Build
 from raiden_perf.model.config import BuildPolicy, load_config
 from raiden_perf.model.requests import BuildCheckRequest, NightlyRequest
 from raiden_perf.pipeline import builds
+from raiden_perf.pipeline.judge import judge_run
 from raiden_perf.pipeline.planning import Planner, allowed_source
+from tests.support.telemetry import result, store_night
 
 
 def allowing(folder, *patterns):
@@ -160,3 +163,18 @@ def test_pruning_keeps_the_recent_and_the_needed(sqlite_store, tmp_path):
     assert left == [found[0], None, found[2], found[3]]
     with pytest.raises(UsageError, match="no longer kept"):
         resolve(sqlite_store, config, found[1].id)
+
+
+def test_the_id_of_replaced_code_does_not_label_the_new(sqlite_store, tmp_path):
+    builds.remember(sqlite_store, Build(id="v1", kind="installed", revision="other code"))
+    with pytest.raises(UsageError, match="no longer kept"):
+        resolve(sqlite_store, allowing(tmp_path), "v1")
+
+
+def test_a_build_is_not_checked_against_itself_by_default(sqlite_store, tmp_path):
+    config = allowing(tmp_path)
+    installed = builds.installed_build(config.pools["local"])
+    run_id = store_night(sqlite_store, 0, [result()], build=installed.id)
+    judge_run(sqlite_store, config.limits, run_id, "local")
+    with pytest.raises(UsageError, match="last good night's build too"):
+        Planner(sqlite_store, config, BuildCheckRequest(build="installed")).builds_of("local")

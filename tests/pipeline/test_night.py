@@ -1,5 +1,6 @@
 import json
 import sqlite3
+from textwrap import indent
 
 import pytest
 
@@ -11,13 +12,16 @@ from raiden_perf.pipeline.tokens import attempt_token
 from tests.support.cli import cli
 from tests.support.pipeline import (
     ENDLESS_CASE,
+    FLIP_A_BYTE,
     OTHER_QUICK_CASE,
     QUICK_CASE,
     QUICK_NAME,
     Night,
     configure,
     query,
+    running_first,
     statuses,
+    store_faster_history,
 )
 from tests.support.pools import KINDS, site
 
@@ -75,11 +79,49 @@ def test_bad_params_are_a_failed_run(tmp_path, monkeypatch):
     assert closing.gate("run").status == ExitStatus.FAILED
 
 
-def test_one_pools_missing_build_spares_the_others(tmp_path, monkeypatch):
-    configure(tmp_path, monkeypatch, pools={"a": {"build": "no/wheels"}, "b": {}})
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"build": "no/wheels"}, "no wheel or folder"),
+        ({"suite": "gone.toml"}, "cannot read gone.toml"),
+        ({"build": "http://127.0.0.1:80a/x-1-py3-none-any.whl"}, "cannot download"),
+        ({"build": "git+https://bot:hunter2@example.org/repo"}, "credentials"),
+    ],
+)
+def test_one_pools_bad_settings_spare_the_others(tmp_path, monkeypatch, home, settings, cause):
+    configure(tmp_path, monkeypatch, pools={"a": settings, "b": {}})
     assert planning.plan_run("run", NightlyRequest, {}) == ["a", "b"]
     a, b = query("SELECT failure FROM assignments ORDER BY pool")
-    assert ("no wheel or folder" in a.failure, b.failure) == (True, "")
+    assert (cause in a.failure, b.failure) == (True, "")
+    assert "hunter2" not in "".join(dump(home))
+
+
+def test_a_case_that_fails_once_is_run_again(tmp_path, monkeypatch):
+    sabotage = f"""
+import os
+from raiden_perf import _native
+def client(*args, real=_native.BlockClient):
+    if args[0].num_blocks > 1 and not os.path.exists({str(tmp_path / "broken")!r}):
+        os.mkdir({str(tmp_path / "broken")!r})
+        raise _native.TransferError("connection reset")
+    return real(*args)
+_native.BlockClient = client
+"""
+    configure(tmp_path, monkeypatch, env=running_first(tmp_path, sabotage))
+    night = Night()
+    assert night.finish().status == ExitStatus.OK
+    assert [bool(attempt.cause) for attempt in night.attempts()] == [True, False]
+    assert statuses() == [(QUICK_NAME, "ok")]
+
+
+def test_a_corrupt_rerun_fails_the_night(tmp_path, monkeypatch, sqlite_store):
+    only_in_reruns = f"import os\nif 'confirm0' in os.getcwd():\n{indent(FLIP_A_BYTE, '  ')}"
+    limits = {"limits": {"collapse_pct": 100}}
+    configure(tmp_path, monkeypatch, env=running_first(tmp_path, only_in_reruns), extra=limits)
+    night = Night().take(*Night.WORK)
+    store_faster_history(sqlite_store, night)
+    outcome = night.finish()
+    assert (outcome.status, "a rerun of h2h/" in outcome.cause) == (ExitStatus.FAILED, True)
 
 
 def test_machines_with_different_secrets_are_told_so(tmp_path, monkeypatch):

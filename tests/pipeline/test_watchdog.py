@@ -66,3 +66,15 @@ def test_a_pool_without_fresh_data_is_reported_once(sqlite_store, tmp_path, monk
         assert done.returncode == 3
         assert "test: no fresh data since 2025-01-01" in done.stderr
     assert len(query("SELECT * FROM events")) == 1
+
+
+def test_a_broken_configuration_keeps_no_host(sqlite_store, tmp_path, monkeypatch):
+    with site("local", tmp_path) as hosts:
+        path = configure(tmp_path, monkeypatch)
+        night = Night().take("lease", "provision")
+        with sqlite_store.write() as connection:
+            night.lease().update(connection, expires_at=now())
+        path.write_text("[shedule]")
+        done = cli("watchdog")
+        assert (done.returncode, "shedule" in done.stderr) == (2, True)
+        assert (night.lease().state, hosts.leftovers()) == ("released", [])

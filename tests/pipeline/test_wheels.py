@@ -53,7 +53,7 @@ def test_an_installed_wheel_runs_a_night_from_any_folder(wheels, tmp_path, monke
 def test_compare_finds_the_slower_hop(wheels, tmp_path, monkeypatch):
     good, slow = wheels
     configure(tmp_path, monkeypatch, [DMA], extra={"builds": {"allow": [good.parents[1]]}})
-    done = cli_process("compare", "--build", slow, "--against", good, "--budget-s", 90, "--json")
+    done = cli_process("compare", "--build", slow, "--against", good, "--budget-s", 40, "--json")
     assert done.returncode == 1, done.stderr
     rows = json.loads(done.stdout)["comparisons"]
     assert [row["outcome"] for row in rows if row["metric"] == "h2d_bandwidth"] == ["slower"] * 2

@@ -14,6 +14,8 @@ from raiden_perf.pipeline import closing, planning, steps
 from raiden_perf.pipeline.context import PoolRun, run_dir
 from raiden_perf.store import open_store
 from raiden_perf.store.operations import Assignment
+from raiden_perf.store.results import read_results
+from tests.support.telemetry import store_night
 from tests.support.waiting import wait_for
 
 QUICK_SAMPLING = {"budget_s": 0.01, "min_samples": 3, "max_samples": 3, "warmups": 1}
@@ -25,6 +27,17 @@ ENDLESS_CASE = QUICK_CASE | {
     "sampling": {"min_samples": 10**9, "max_samples": 10**9},
 }
 QUICK_NAME, ENDLESS_NAME = "64KiBx4-L1-P1", "64KiBx7-L1-P1"
+FLIP_A_BYTE = """
+from raiden_perf import _native
+
+verify = _native.verify_pattern
+
+def flip_and_verify(cache, *args, **kwargs):
+    cache.layer(0)[2, 77] ^= 0xFF
+    return verify(cache, *args, **kwargs)
+
+_native.verify_pattern = flip_and_verify
+"""
 
 
 def toml(table):
@@ -50,6 +63,22 @@ def configure(folder, monkeypatch, cases=(QUICK_CASE,), *, pools=None, extra=Non
     path.write_text(toml({"pools": tables, **(extra or {})}))
     monkeypatch.setenv("RAIDEN_PERF_CONFIG", str(path))
     return path
+
+
+def running_first(folder, code):
+    """A pool's `env` with which each of its workers' processes runs this code at its start."""
+    (folder / "first").mkdir()
+    (folder / "first" / "sitecustomize.py").write_text(code)
+    return {"PYTHONPATH": folder / "first"}
+
+
+def store_faster_history(store, night):
+    """Ten earlier nights of a night's only series, at a speed that no machine has."""
+    with open_store() as own, own.read() as connection:
+        [stored] = read_results(connection, night.run_id)
+    for number in range(10):
+        faster = stored.result.model_copy(update={"value": 1e13 + number * 1e10})
+        store_night(store, number, [faster], pool=night.pool, build=stored.batch.build)
 
 
 def query(sql):
