@@ -27,7 +27,7 @@ def job_dir(attempt: Attempt, role: Role) -> Path:
 
 
 def collect(work: PoolRun, attempt: Attempt, *, stop: bool) -> Attempt:
-    """Fetch and store all that can be had. Trouble with one host does not keep us from the other."""
+    """Fetch and store all that can be had. Trouble with one host does not cost the other's."""
     record = work.lease()
     errors = []
     for role in ROLES if record.state != "released" else ():

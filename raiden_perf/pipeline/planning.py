@@ -87,9 +87,7 @@ class Planner:
                 f"the pool {name} has had no good night yet; name a build to compare with"
             )
         if not self.request.against and against == build.id:
-            raise UsageError(
-                f"{against} is the last good night's build too; name one to compare with"
-            )
+            raise UsageError(f"{against} is the last good night's build too; name another")
         return build, self.build(against, pool)
 
     def build(self, text: str, pool: Pool) -> Build:
