@@ -1,9 +1,9 @@
 # Every target sets up .venv/ first, and needs only Python 3.11, make and a C++ compiler.
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal
+PYTEST := $(BIN)/python -m pytest -q -n 2 --dist loadfile
 
-.PHONY: nightly test test-full lint setup forty-nights
+.PHONY: nightly test test-full lint setup
 
 nightly: setup
 	@$(BIN)/raiden-perf nightly $(ARGS)

@@ -15,7 +15,7 @@ from tests.support.pipeline import Night, configure, query
 from tests.support.telemetry import store_night
 from tests.support.wheels import good_and_slow_wheels
 
-pytestmark = [pytest.mark.full, pytest.mark.xdist_group("wheels"), pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.full, pytest.mark.timeout(1200)]
 
 DMA = {
     "benchmark": "dma",
