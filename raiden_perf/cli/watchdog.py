@@ -1,7 +1,10 @@
 """`raiden-perf watchdog`."""
 
+import os
+
 import typer
 
+from raiden_perf.airflow.services import airflow_home
 from raiden_perf.cli.common import ConfigOption, stderr
 from raiden_perf.cli.running import showing_progress
 from raiden_perf.errors import ExitStatus
@@ -13,6 +16,9 @@ def watchdog(config: ConfigOption = None) -> None:
 
     It needs no Airflow, and prints nothing when all is well, so it suits cron.
     """
+    if airflow_home().is_dir():
+        # Where the connections are that were entered in the UI of `raiden-perf up`.
+        os.environ.setdefault("AIRFLOW_HOME", str(airflow_home()))
     with showing_progress():
         troubles = patrol(config)
     for trouble in troubles:
