@@ -177,8 +177,8 @@ def record_plan(planner: Planner, run_id: str) -> list[Assignment]:
 def _summary(assignment: Assignment, config: LoadedConfig) -> str:
     if not assignment.build:
         return f"failed: {assignment.failure}"
-    build = assignment.build
-    text = f"{len(assignment.cases)} cases on the {build.kind} build {build.id}"
+    build, count = assignment.build, len(assignment.cases)
+    text = f"{count} case{'s' * (count != 1)} on the {build.kind} build {build.id}"
     if assignment.against:
         text += f", against {assignment.against.id}"
     if config.frameworks_left_out:

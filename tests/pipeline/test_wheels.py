@@ -1,9 +1,9 @@
 """Real wheels of this package: installed by a user, and as builds under test."""
 
 import json
-import site
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -29,7 +29,7 @@ DMA = {
 @pytest.fixture(scope="module")
 def wheels(tmp_path_factory):
     """The slowdown is so large that no load on the machine can hide it."""
-    return good_and_slow_wheels(tmp_path_factory.mktemp("wheels"), speed=0.02)
+    return good_and_slow_wheels(tmp_path_factory.mktemp("wheels"), speed=0.1)
 
 
 def test_an_installed_wheel_runs_a_night_from_any_folder(wheels, tmp_path, monkeypatch):
@@ -39,7 +39,7 @@ def test_an_installed_wheel_runs_a_night_from_any_folder(wheels, tmp_path, monke
     subprocess.run([*pip, "install", "--quiet", "--no-deps", wheels[0]], check=True)
     # A plain path brings the dependencies, but not the checkout.
     [packages] = venv.glob("lib/*/site-packages")
-    (packages / "dependencies.pth").write_text(site.getsitepackages()[0])
+    (packages / "dependencies.pth").write_text(str(Path(pytest.__file__).parents[1]))
     configure(tmp_path, monkeypatch)
 
     done = subprocess.run(
@@ -52,8 +52,9 @@ def test_an_installed_wheel_runs_a_night_from_any_folder(wheels, tmp_path, monke
 
 def test_compare_finds_the_slower_hop(wheels, tmp_path, monkeypatch):
     good, slow = wheels
-    configure(tmp_path, monkeypatch, [DMA], extra={"builds": {"allow": [good.parents[1]]}})
-    done = cli_process("compare", "--build", slow, "--against", good, "--budget-s", 40, "--json")
+    extra = {"builds": {"allow": [good.parents[1]]}, "limits": {"min_effect_pct": 50}}
+    configure(tmp_path, monkeypatch, [DMA], extra=extra)
+    done = cli_process("compare", "--build", slow, "--against", good, "--budget-s", 60, "--json")
     assert done.returncode == 1, done.stderr
     rows = json.loads(done.stdout)["comparisons"]
     assert [row["outcome"] for row in rows if row["metric"] == "h2d_bandwidth"] == ["slower"] * 2
@@ -67,7 +68,7 @@ ROUNDS = "SELECT build FROM measurements GROUP BY round, build ORDER BY round"
 def test_a_slower_build_is_regressed_that_night(wheels, tmp_path, monkeypatch, sqlite_store):
     good, slow = wheels
     extra = {"builds": {"allow": [good.parents[1]]}, "limits": {"collapse_pct": 100}}
-    configure(tmp_path, monkeypatch, [DMA], extra=extra, confirm_budget_s=90)
+    configure(tmp_path, monkeypatch, [DMA], extra=extra, confirm_budget_s=60)
     first = Night(build=str(good))
     assert first.finish().status == ExitStatus.OK
     with open_store() as store, store.read() as connection:
