@@ -12,14 +12,14 @@ import typer
 from raiden_perf.bench.memory import require_memory
 from raiden_perf.cli.common import stderr
 from raiden_perf.model.config import LoadedConfig
-from raiden_perf.model.requests import Request
+from raiden_perf.model.requests import NightlyRequest
 from raiden_perf.model.suites import bundled_suites
 from raiden_perf.pipeline import builds, progress
 from raiden_perf.pipeline.build_sources import parse_source
 from raiden_perf.pipeline.planning import Planner, cases_of
 from raiden_perf.store import Store
 
-R = TypeVar("R", bound=Request)
+R = TypeVar("R", bound=NightlyRequest)
 
 SuiteOption = Annotated[
     str | None,

@@ -115,13 +115,15 @@ class Planner:
     def assignment(self, run_id: str, name: str) -> Assignment:
         pool = self.config.pools[name]
         request = self.request
-        is_check = isinstance(request, BuildCheckRequest)
+        budget_s = pool.confirm_budget_s
+        if isinstance(request, BuildCheckRequest):
+            budget_s = request.budget_s
         assignment = Assignment(
             run_id=run_id,
             pool=name,
             # A source that is refused for its credentials must not be stored either.
             settings=pool.model_copy(update={"build": None}),
-            budget_s=request.budget_s if is_check else pool.confirm_budget_s,
+            budget_s=budget_s,
         )
         found: dict[str, object] = {}
         try:
