@@ -16,7 +16,7 @@ from raiden_perf.coordination.caller import call
 from raiden_perf.coordination.listener import Listener, PortTakenError
 from raiden_perf.coordination.peer import Peer
 from raiden_perf.devices import Device, open_device
-from raiden_perf.engines import require_engine
+from raiden_perf.engines import Unsupported, require_engine
 from raiden_perf.errors import RunError, UsageError
 from raiden_perf.model.cases import AttentionCase, Case, D2dReadCase, DmaCase, H2hCase, TensorCase
 from raiden_perf.model.jobs import Job, Role
@@ -58,7 +58,10 @@ def open_checked_device(
     device = open_device(framework, name)
     for case in cases:
         if isinstance(case, TensorCase):
-            require_engine(case.engine, case.framework)
+            try:
+                require_engine(case.engine, device)
+            except Unsupported as reason:
+                raise UsageError(f"{reason}, or --engine native") from None
             # One block shows whether the shape can be sharded.
             device.allocate((1, *case.shape[1:]), case.dtype, 1)
     return device

@@ -4,13 +4,15 @@ import statistics
 from collections.abc import Sequence
 from contextlib import ExitStack
 
+from pydantic import JsonValue
+
 from raiden_perf.bench.messages import Endpoints
 from raiden_perf.bench.pair import Pair, transport_options
 from raiden_perf.bench.rounds import Rounds, set_up_rounds
 from raiden_perf.bench.timing import Round
 from raiden_perf.coordination.addresses import split_address
 from raiden_perf.devices import Cache, Device
-from raiden_perf.engines import Endpoint, Transfer, open_transfer, require_engine
+from raiden_perf.engines import Endpoint, Transfer, Unsupported, open_transfer, require_engine
 from raiden_perf.model.cases import D2dReadCase
 from raiden_perf.model.results import Result
 
@@ -21,7 +23,16 @@ def run_d2d_read(case: D2dReadCase, pair: Pair, device: Device) -> tuple[Result,
     def allocate(sets: int) -> Cache:
         return device.allocate(case.shape, case.dtype, case.num_layers, sets)
 
-    require_engine(case.engine, case.framework)
+    try:
+        require_engine(case.engine, device)
+    except Unsupported as reason:
+        return case.without_values(
+            "unsupported",
+            str(reason),
+            platform=device.platform,
+            hardware=device.hardware,
+            link=pair.link_class(len(pair.links)),
+        )
     with ExitStack() as stack:
         rounds = set_up_rounds(case, pair, device, allocate, stack)
         transfer = stack.enter_context(
@@ -57,6 +68,7 @@ def _serve(rounds: Rounds, transfer: Transfer) -> None:
 def _read(rounds: Rounds, transfer: Transfer) -> Result:
     pair, block_lists = rounds.pair, rounds.block_lists()
     published = pair.peer.receive(Endpoints).endpoints
+    details: dict[str, JsonValue]
     if rounds.case.engine == "native":
         remote = _over_links(pair, [address for address, _ in published])
         link_count, details = len(pair.links), {"links": pair.describe_links()}

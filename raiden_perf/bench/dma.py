@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from raiden_perf.bench.caches import plan_caches
 from raiden_perf.bench.timing import Round, Step, measure, to_result
 from raiden_perf.devices import BlockSet, Device
-from raiden_perf.engines import Dma, Unsupported, open_dma, require_engine
+from raiden_perf.engines import Dma, Unsupported, open_dma
 from raiden_perf.model.cases import DmaCase, Role, without_value
 from raiden_perf.model.results import Result
 from raiden_perf.model.series import Slot
@@ -17,7 +17,6 @@ def run_dma(
     case: DmaCase, device: Device, role: Role, timeout_s: float = 120.0
 ) -> tuple[Result, ...]:
     """Measure both directions of all the case's engines, in turns."""
-    require_engine(case.engine, case.framework)
     results: dict[Slot, Result] = {}
     steps: dict[Slot, Step] = {}
     engines: dict[str, Dma] = {}

@@ -10,7 +10,6 @@ from dataclasses import asdict, dataclass
 from typing import Literal
 
 import numpy as np
-import numpy.typing as npt
 from pydantic import JsonValue
 
 from raiden_perf.bench.caches import CachePlan, plan_caches
@@ -18,13 +17,13 @@ from raiden_perf.bench.messages import Allocated, Proposal, Reply, Request
 from raiden_perf.bench.pair import Pair
 from raiden_perf.bench.timing import Measurement, Round, Step, measure, to_result
 from raiden_perf.devices import Cache, Device
+from raiden_perf.devices.cache import BlockIds
 from raiden_perf.devices.host import host_hardware
 from raiden_perf.engines import shuffled_blocks
 from raiden_perf.errors import UsageError
 from raiden_perf.model.cases import PairCase
 from raiden_perf.model.results import Result
 
-Blocks = npt.NDArray[np.uint32]
 Hook = Callable[[Round], object]
 Action = Literal["prepare", "arm", "check"]
 
@@ -44,10 +43,10 @@ class Rounds:
     platform: str
     hardware: str
     #: Within a set, the sender's block `source_order[i]` goes to `destination_order[i]`.
-    source_order: Blocks
-    destination_order: Blocks
+    source_order: BlockIds
+    destination_order: BlockIds
 
-    def block_lists(self) -> list[tuple[Blocks, Blocks]]:
+    def block_lists(self) -> list[tuple[BlockIds, BlockIds]]:
         """For each set, the sender's and the receiver's blocks, ready before any timer starts."""
         sets = (self.cache.block_set(index).ids for index in range(self.caches.sets))
         return [(ids[self.source_order], ids[self.destination_order]) for ids in sets]

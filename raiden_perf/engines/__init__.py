@@ -22,14 +22,18 @@ __all__ = [
 ]
 
 
-def require_engine(engine: str, framework: str) -> None:
-    """Fail, without loading a framework, if the engine is not installed."""
-    if engine == "tpu_sync":
-        tpu_sync.package_name(framework)
+def require_engine(engine: str, device: Device) -> None:
+    """Raise Unsupported if it can never run on the device, and RunError if it is not installed."""
+    if engine != "tpu_sync":
+        return
+    if device.name == "xla":
+        raise Unsupported("TPU Sync refuses torch_xla's tensors; use the device tpu (torch_tpu)")
+    tpu_sync.package_name(device.framework)
 
 
 def open_dma(engine: str, case: DmaCase, device: Device, sets: int, timeout_s: float) -> Dma:
-    """One of the case's engines. Raises Unsupported for a baseline that the platform lacks."""
+    """One of the case's engines. Raises Unsupported for one that the platform lacks."""
+    require_engine(engine, device)
     if engine == "native":
         return NativeDma(case, device, sets, timeout_s)
     if engine == "tpu_sync":

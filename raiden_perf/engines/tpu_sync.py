@@ -12,7 +12,7 @@ from pydantic import JsonValue
 from raiden_perf.devices import Cache, Device
 from raiden_perf.devices.cache import BlockIds
 from raiden_perf.engines.base import Endpoint, ManagerDma, Transfer
-from raiden_perf.errors import RunError, UsageError
+from raiden_perf.errors import RunError
 from raiden_perf.model.cases import D2dReadCase, DmaCase
 
 # The newest name first.
@@ -74,8 +74,6 @@ class _Manager:
     def __init__(
         self, framework: str, cache: Cache, kv_caches: list[Any], timeout_s: float, **mode: int
     ) -> None:
-        if getattr(getattr(cache.layers[0], "device", None), "type", "") == "xla":
-            raise UsageError("TPU Sync refuses torch_xla's tensors; use the device tpu (torch_tpu)")
         package = package_name(framework)
         self.poller = _Poller(timeout_s)
         self._details = cache.details | {"package": package, "version": version(framework)}

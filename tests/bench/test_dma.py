@@ -134,3 +134,16 @@ def test_jax_takes_the_accelerators_path_for_all_three_engines():
     if device_named("jax").count == 1:
         pytest.skip("on one CPU device, `device_get` aliases; the four-device run covers this")
     assert not_ok(dma("jax-staged")) == {}
+
+
+@pytest.mark.parametrize("baselines", [True, False])
+def test_an_engine_that_refuses_the_device_is_unsupported_and_fails_no_other(
+    baselines, monkeypatch
+):
+    device = device_named("numpy")
+    monkeypatch.setattr(device, "name", "xla")
+    case = DmaCase(shape=(2, 8), num_layers=1, sampling=BRIEF, baselines=baselines)
+    results = run_dma(case.model_copy(update={"engine": "tpu_sync"}), device, "sender")
+    statuses = {result.engine: result.status for result in results}
+    assert statuses["tpu_sync"] == "unsupported"
+    assert statuses.get("standard") == ("ok" if baselines else None)

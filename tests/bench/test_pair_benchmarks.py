@@ -190,3 +190,14 @@ def test_sides_that_disagree_both_stop_at_the_handshake(receiver, cause):
 def test_the_limits_of_cases_are_the_engines():
     assert cases.MAX_BLOCKS == _native.MAX_BLOCKS
     assert _native.BlockCache.allocate(cases.MAX_LAYERS, 1, 1).num_layers == cases.MAX_LAYERS
+
+
+def test_an_engine_that_refuses_the_device_is_unsupported_and_the_next_case_runs(monkeypatch):
+    device = open_device("numpy", "cpu")
+    monkeypatch.setattr(device, "name", "xla")
+    monkeypatch.setitem(globals(), "open_device", lambda *_: device)
+    refused, following = results_of(
+        READ.model_copy(update={"engine": "tpu_sync", "framework": "torch"}), H2H
+    )
+    assert (refused.status, following.status) == ("unsupported", "ok")
+    assert "refuses torch_xla's tensors" in refused.reason

@@ -9,7 +9,7 @@ from raiden_perf import _native
 from raiden_perf.bench.dma import run_dma
 from raiden_perf.bench.environment import describe_environment
 from raiden_perf.engines import Endpoint, open_dma, open_transfer, require_engine, tpu_sync
-from raiden_perf.errors import RunError, UsageError
+from raiden_perf.errors import RunError
 from raiden_perf.model.cases import D2dReadCase, DmaCase, Sampling
 from tests.support.devices import device_named
 from tests.support.tpu_sync import VERSION
@@ -23,14 +23,14 @@ def measure_dma(framework="torch", **fields):
     return run_dma(case, device_named(framework), "sender")
 
 
-def receiver(timeout_s, device_name="torch"):
+def receiver(timeout_s):
     case = D2dReadCase(framework="torch", **FIELDS)
-    cache = device_named(device_name).allocate(case.shape, case.dtype, case.num_layers, sets=2)
+    cache = device_named("torch").allocate(case.shape, case.dtype, case.num_layers, sets=2)
     return cache, open_transfer(case, cache, options=_native.TransportOptions(timeout_s=timeout_s))
 
 
 def test_when_it_is_absent_the_run_fails_and_says_how_to_get_it():
-    require_engine("native", "torch")
+    require_engine("native", device_named("torch"))
     with pytest.raises(RunError, match=r"torch wheel from https://github\.com/google/tpu-sync"):
         measure_dma()
 
@@ -114,6 +114,10 @@ def test_an_oversized_read_which_raises_nothing_still_fails(stand_in):
 
 
 @pytest.mark.xla
-def test_torch_xlas_tensors_are_refused_with_advice(stand_in):
-    with pytest.raises(UsageError, match="use the device tpu"):
-        receiver(60, "torch-xla")
+def test_on_torch_xla_it_is_unsupported_and_the_frameworks_copies_are_still_measured():
+    case = DmaCase(framework="torch", sampling=BRIEF, **FIELDS)
+    results = {
+        result.engine: result for result in run_dma(case, device_named("torch-xla"), "sender")
+    }
+    assert (results["tpu_sync"].status, results["standard"].status) == ("unsupported", "ok")
+    assert "use the device tpu" in results["tpu_sync"].reason
