@@ -339,6 +339,12 @@ class AttentionCase(BaseCase):
     num_kv_heads: Count = 32
     head_dim: Count = 128
 
+    @model_validator(mode="before")
+    @classmethod
+    def _as_many_kv_heads_by_default(cls, data: Any) -> Any:
+        has_heads = isinstance(data, dict) and "num_heads" in data
+        return {"num_kv_heads": data["num_heads"], **data} if has_heads else data
+
     @model_validator(mode="after")
     def _heads_form_groups(self) -> Self:
         if self.num_heads % self.num_kv_heads:

@@ -82,7 +82,8 @@ def with_geometry(fields: dict[str, Any], folder: Path = Path()) -> dict[str, An
 def _from_config(config: dict[str, Any], path: Path) -> Geometry:
     # A multimodal model keeps its language model's settings in a table of their own.
     if isinstance(config.get("text_config"), dict):
-        config = config | config["text_config"]
+        own = {key: value for key, value in config["text_config"].items() if value is not None}
+        config = config | own
 
     def count(*keys: str) -> int:
         key = next((key for key in keys if config.get(key) is not None), None)
@@ -100,11 +101,22 @@ def _from_config(config: dict[str, Any], path: Path) -> Geometry:
             token_shape = (kv_heads, 2, count("head_dim"))
         else:
             token_shape = (kv_heads, 2, count("hidden_size", "n_embd") // count(*heads))
-    name = path.resolve().parent.name if path.name == "config.json" else path.stem
     fields = {
-        "name": name,
+        "name": _model_name(path),
         "num_layers": count("num_hidden_layers", "n_layer"),
         "token_shape": token_shape,
         "dtype": canonical_dtype(config.get("dtype") or config.get("torch_dtype") or "bf16"),
     }
     return parse(Geometry, fields, str(path))
+
+
+def _model_name(path: Path) -> str:
+    """It is part of a series, so it must tell models apart and outlast a new download."""
+    if path.name != "config.json":
+        return path.stem
+    # Only the folder: in Hugging Face's cache the file is a link into one named `blobs`.
+    folder = path.parent.resolve()
+    # That cache keeps a model in `models--OWNER--NAME/snapshots/COMMIT`.
+    if folder.parent.name == "snapshots" and folder.parent.parent.name.startswith("models--"):
+        return folder.parent.parent.name.rpartition("--")[2]
+    return folder.name

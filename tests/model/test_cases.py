@@ -20,6 +20,12 @@ def test_attention_counts_the_bytes_of_the_kv_heads_that_exist():
     assert AttentionCase(seq_len=1024, num_kv_heads=8).payload_bytes == 1024 * 8 * 128 * 2 * 2
 
 
+@pytest.mark.parametrize("heads", [8, 64])
+def test_attention_has_as_many_kv_heads_as_query_heads_unless_told(heads):
+    assert AttentionCase(num_heads=heads).num_kv_heads == heads
+    assert AttentionCase(num_heads=heads, num_kv_heads=2).num_kv_heads == 2
+
+
 def test_names_are_stable_since_series_are_made_of_them():
     assert DmaCase(dtype="bfloat16", scatter=True).name == "bf16-16x128x8x2x128-L64-scatter"
     assert H2hCase(block_size=65536, parallelism=2).name == "64KiBx64-L32-P2"

@@ -38,6 +38,7 @@ def test_a_token_of_llama_3_8b_is_128_kibibytes_in_every_benchmark(benchmark):
         (GROUPED | {"multi_query": True}, (1, 2, 128), "fp16"),
         (GROUPED | {"kv_lora_rank": 512, "qk_rope_head_dim": 64}, (1, 1, 576), "fp16"),
         ({"dtype": "float32", "text_config": GROUPED}, (8, 2, 128), "fp32"),
+        ({"dtype": "float32", "text_config": GROUPED | {"dtype": None}}, (8, 2, 128), "fp32"),
     ],
 )
 def test_a_hugging_face_config_gives_the_geometry(tmp_path, config, token_shape, dtype):
@@ -75,3 +76,14 @@ def test_a_bad_config_is_refused_with_its_cause(tmp_path, text, cause):
 def test_bad_serving_terms_are_refused(fields, cause):
     with pytest.raises(UsageError, match=cause):
         case_of(benchmark="dma", **fields)
+
+
+def test_a_model_in_hugging_faces_cache_keeps_its_own_name(tmp_path):
+    model = tmp_path / "models--Qwen--Qwen3-8B"
+    snapshot = model / "snapshots" / "b968826d"
+    snapshot.mkdir(parents=True)
+    (model / "blobs").mkdir()
+    (model / "blobs" / "d46195ac").write_text(json.dumps(GROUPED))
+    (snapshot / "config.json").symlink_to("../../blobs/d46195ac")
+    for path in (snapshot, snapshot / "config.json"):
+        assert load_geometry(str(path)).name == "Qwen3-8B"
