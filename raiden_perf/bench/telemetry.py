@@ -1,4 +1,4 @@
-"""The JSONL of TPU Sync's DMA scripts, with the intervals and the baselines that it lacks."""
+"""The JSONL of TPU Sync's DMA scripts, with the samples, intervals and baselines that it lacks."""
 
 import json
 from collections.abc import Sequence
@@ -68,4 +68,5 @@ def _latencies(results: Sequence[Result]) -> dict[str, Any]:
             fields[f"{direction}_latency_{name}_ms"] = time_ns / 1e6
         for name, ends_ns in intervals_ns.items():
             fields[f"{direction}_latency_{name}_ci95_ms"] = ends_ns and [ns / 1e6 for ns in ends_ns]
+        fields[f"{direction}_samples_ns"] = result.samples_ns
     return fields

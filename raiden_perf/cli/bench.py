@@ -133,6 +133,8 @@ def d2d_read(
         side = replace(side, serves_upstream=True)
     if enable_metrics:
         os.environ["ENABLE_RAIDEN_METRICS"] = "true"
+        if engine != "tpu_sync":
+            stderr.print("warning: --enable-metrics does nothing without --engine tpu_sync")
     if processes != JaxProcesses() and not common.dry_run:
         _start_jax_distributed(processes, tensors, side)
     _run(cases, common, tensors.device, peering, side)
@@ -150,8 +152,7 @@ def attention(
 ) -> None:
     """Decode attention over a KV cache."""
     fields = given(framework=tensors.framework, dtype=tensors.dtype, seq_len=seq_len)
-    fields |= given(num_heads=num_heads, num_kv_heads=num_heads, head_dim=head_dim)
-    fields |= given(num_kv_heads=num_kv_heads)
+    fields |= given(num_heads=num_heads, num_kv_heads=num_kv_heads, head_dim=head_dim)
     _run(choose_cases("attention", fields, common), common, tensors.device)
 
 

@@ -145,7 +145,9 @@ class JaxProcesses:
     num_processes: Annotated[int, Option(help="Only 1, as in TPU Sync's script.")] = 1
 
 
-EngineOption = Annotated[str, Option(metavar="native|tpu_sync")]
+EngineOption = Annotated[
+    str, Option(metavar="native|tpu_sync", help="Our C++ engine, or TPU Sync's KVCacheManager.")
+]
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -46,7 +46,9 @@ def choose_cases(benchmark: str, fields: dict[str, Any], common: Common) -> tupl
     else:
         tables = _from_suite(benchmark, fields, common.suite)
     default_mode = kind.model_fields["cache_mode"].default
-    cases = [parse(kind, _with_timing(table, default_mode, common), source) for table in tables]
+    cases: list[Case] = [
+        parse(kind, _with_timing(table, default_mode, common), source) for table in tables
+    ]
     unique = {case.label: case for case in cases}
     chosen = Suite(name=common.suite or "", all_cases=tuple(unique.values()))
     return chosen.cases([cases[0].framework], common.filters or ())
@@ -85,7 +87,9 @@ def _from_suite(benchmark: str, fields: dict[str, Any], name: str) -> list[dict[
     ]
     if not tables:
         choice = "".join(f", {key} {value}" for key, value in wanted.items() if value)
-        raise UsageError(f"the suite {name} has no case of {benchmark}{choice}")
+        needs_tensors = wanted.get("engine") == "tpu_sync" and wanted["framework"] == "numpy"
+        advice = "; add --framework jax or torch" if needs_tensors else ""
+        raise UsageError(f"the suite {name} has no case of {benchmark}{choice}{advice}")
     return tables
 
 

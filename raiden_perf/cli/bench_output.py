@@ -1,12 +1,14 @@
 """What `raiden-perf bench` prints for people."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from rich.table import Table
 
 from raiden_perf.cli.common import stdout
-from raiden_perf.model.cases import Case
+from raiden_perf.model.cases import Case, TensorCase
 from raiden_perf.model.results import Result
+from raiden_perf.model.units import format_bytes, format_time
 
 
 def plan_table(cases: Sequence[Case]) -> Table:
@@ -16,8 +18,8 @@ def plan_table(cases: Sequence[Case]) -> Table:
     table.add_column("moves", justify="right", no_wrap=True)
     table.add_column("needs", justify="right", no_wrap=True)
     for case in cases:
-        table.add_row(case.label, _size(case.payload_bytes), _size(case.memory_bytes))
-    largest = _size(max((case.memory_bytes for case in cases), default=0))
+        table.add_row(case.label, format_bytes(case.payload_bytes), format_bytes(case.memory_bytes))
+    largest = format_bytes(max((case.memory_bytes for case in cases), default=0))
     count = f"{len(cases)} case" + "s" * (len(cases) != 1)
     table.caption = f"{count}; a side needs up to {largest}"
     return table
@@ -30,9 +32,12 @@ def print_case(case: Case, results: Sequence[Result]) -> None:
         first = measured[0]
         link = f" over {first.link}" if first.link else ""
         place = f"on {first.hardware}{link}"
-        stdout.print(f"{_size(case.payload_bytes)} {place}, verified", soft_wrap=True)
+        stdout.print(f"{format_bytes(case.payload_bytes)} {place}, verified", soft_wrap=True)
         stdout.print(_table(measured))
-    for note in dict.fromkeys(note for result in results for note in _notes(result)):
+        if isinstance(case, TensorCase) and first.platform == "cpu":
+            stdout.print("a CPU figure: the device is host memory; --device chooses an accelerator")
+    notes = [note for result in results for note in _notes(result)]
+    for note in dict.fromkeys([*notes, *_warnings(measured)]):
         stdout.print(note, soft_wrap=True)
     stdout.print()
 
@@ -48,8 +53,8 @@ def _table(results: Sequence[Result]) -> Table:
         interval = summary.median_interval_ns
         table.add_row(
             _subject(result),
-            f"{result.value / 1e9:.3f}",
-            f"{result.value * 8 / 1e9:.2f}",
+            _figure(result.value / 1e9),
+            _figure(result.value * 8 / 1e9),
             _duration(summary.median_ns),
             f"{(interval[1] - interval[0]) / 2 / summary.median_ns:.1%}" if interval else "-",
             _duration(summary.p90_ns),
@@ -68,8 +73,14 @@ def _notes(result: Result) -> Iterator[str]:
     if isinstance(cache_ms := result.details.get("cache_ms"), float):
         cache = f"{result.parameters['tokens']} tokens of {result.parameters['model']}"
         yield f"{_subject(result)} moves {cache} in {cache_ms:.2f} ms"
-    for warning in result.warnings:
-        yield f"warning: {_subject(result)}: {warning}"
+
+
+def _warnings(results: Sequence[Result]) -> Iterator[str]:
+    """One that holds for the whole case names no engine, so that it is printed once."""
+    for result in results:
+        for warning in result.warnings:
+            is_shared = all(warning in other.warnings for other in results)
+            yield f"warning: {warning}" if is_shared else f"warning: {_subject(result)}: {warning}"
 
 
 def _subject(result: Result) -> str:
@@ -77,11 +88,10 @@ def _subject(result: Result) -> str:
     return f"{result.engine} {direction}".strip()
 
 
-def _size(nbytes: int) -> str:
-    units = (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10))
-    return next((f"{nbytes / n:.1f} {unit}" for unit, n in units if nbytes >= n), f"{nbytes} B")
-
-
 def _duration(ns: float) -> str:
-    unit, n = next((pair for pair in (("s", 1e9), ("ms", 1e6)) if ns >= pair[1]), ("µs", 1e3))
-    return f"{ns / n:.4g} {unit}"
+    return format_time(ns / 1e9)
+
+
+def _figure(rate: float) -> str:
+    """Four significant digits and no exponent, so that a small block's rate is not 0.000."""
+    return f"{rate:.{max(3 - math.floor(math.log10(rate)), 0)}f}"

@@ -72,6 +72,22 @@ def test_a_model_gives_the_geometry_and_the_milliseconds_that_moving_it_takes():
     assert "pinned is unsupported: NumPy has no pinned memory" in text
 
 
+def test_the_table_marks_a_cpu_figure_shows_small_rates_and_warns_once_for_the_case():
+    flags = "dma --shape 2,2 --num_layers 1 --rotating_buffer_size 2 --benchmark_runs 2"
+    text = bench(*flags.split()).stdout
+    assert "a CPU figure: the device is host memory" in text
+    assert text.count("the calls are not cold") == 1
+    rates = [float(line.split()[2]) for line in text.splitlines() if line.startswith("native ")]
+    assert len(rates) == 2
+    assert min(rates) > 0
+
+
+def test_metrics_that_the_engine_does_not_have_get_a_warning(monkeypatch):
+    monkeypatch.setenv("ENABLE_RAIDEN_METRICS", "")
+    done = bench(*SMALL_READ, "--enable_metrics=true", "--dry-run")
+    assert (done.returncode, "without --engine tpu_sync" in done.stderr) == (0, True)
+
+
 def test_telemetry_is_appended_with_tpu_syncs_fields_and_what_it_lacks(tmp_path):
     log = tmp_path / "new" / "log.jsonl"
     for locality in ("a", "b"):
@@ -81,8 +97,10 @@ def test_telemetry_is_appended_with_tpu_syncs_fields_and_what_it_lacks(tmp_path)
     assert (second["test_name"], second["dtype"]) == ("kv_cache_manager_perf_test", "bf16")
     assert (second["num_layers"], second["shape"]) == (2, [4, 8, 128])
     assert second["d2h_latency_mean_ms"] == pytest.approx(sum(d2h["samples_ns"]) / 6e6)
+    assert second["d2h_samples_ns"] == d2h["samples_ns"]
     for record in (second, second["baselines"]["standard"]):
         for direction in ("d2h", "h2d"):
+            assert len(record[f"{direction}_samples_ns"]) == 6
             low, high = record[f"{direction}_latency_median_ci95_ms"]
             assert low <= record[f"{direction}_latency_median_ms"] <= high
             assert record[f"{direction}_latency_stddev_ms"] >= 0
@@ -170,7 +188,7 @@ def test_a_suites_cases_are_chosen_by_flags_and_filters():
         "dma/fp32-8x128x1024x128-L1/jax/tpu_sync/warm"
     ]
     table = bench("h2h", "--suite", "tpu", "--dry-run").stdout
-    assert "6 cases; a side needs up to 4.0 GiB" in table
+    assert "6 cases; a side needs up to 4 GiB" in table
 
 
 @pytest.mark.parametrize(
@@ -200,6 +218,7 @@ def test_a_suites_cases_are_chosen_by_flags_and_filters():
         ("dma --telemetry_log_path /", "cannot append to /"),
         ("dma --suite smoke --num_layers 2", "a suite sets --num-layers"),
         ("dma --suite smoke --filter fp64", "matches 'fp64'"),
+        ("dma --suite tpu --engine tpu_sync", "add --framework jax or torch"),
         ("dma --filter fp8", "--suite"),
         ("attention --suite smoke", "no case of attention"),
         ("attention --num_kv_heads 5", "multiple of"),
