@@ -34,7 +34,9 @@ class Suite(Model):
     #: For every framework, whether a pool has it or not.
     all_cases: tuple[Case, ...]
 
-    def cases(self, frameworks: Iterable[str], filters: Sequence[str] = ()) -> tuple[Case, ...]:
+    def cases(
+        self, frameworks: Iterable[str | None], filters: Sequence[str] = ()
+    ) -> tuple[Case, ...]:
         """The cases to run, each framework's together, so that it is loaded once.
 
         A case is kept if its label holds any of the filters, in which `*` is any text.
