@@ -2,10 +2,11 @@
 
 import gzip
 import io
+import itertools
 import os
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from datetime import datetime
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Annotated, Literal, TextIO, cast
 from zoneinfo import ZoneInfo
 
+import sqlalchemy as sa
 import typer
 
 from raiden_perf.cli.columns import print_columns, printable
@@ -24,6 +26,7 @@ from raiden_perf.importers.reading import read_records
 from raiden_perf.importers.source import BadInputError, DateOrder, DecimalMark, Options, Source
 from raiden_perf.importers.times import read_time
 from raiden_perf.importers.units import identifier
+from raiden_perf.model.base import suggest
 from raiden_perf.model.results import Better
 from raiden_perf.model.units import format_value
 from raiden_perf.store import open_store
@@ -74,17 +77,17 @@ def import_files(
         encoding=_encoding(encoding),
     )
     options = replace(options, time=_time("--time", time, options))
-    sources = {Source(path, options): Digest() for path in files}
-    written: dict[Source, Written] = {}
+    sources = {Source(path, options): Digest() for path in dict.fromkeys(files)}
+    records = {str(each.path): digest.watch(read_records(each)) for each, digest in sources.items()}
+    written: dict[str, Written] = {}
     if dry_run:
-        for source, digest in sources.items():
-            deque(digest.watch(read_records(source)), maxlen=0)
+        deque(itertools.chain(*records.values()), maxlen=0)
+        _require_named_metrics(options, sources)
     else:
         with open_store() as store, store.write() as connection:
-            for source, digest in sources.items():
-                records, origin = digest.watch(read_records(source)), str(source.path)
-                written[source] = store_records(connection, records, origin, replace=overwrite)
-    reports = [(source, digest, written.get(source)) for source, digest in sources.items()]
+            written = store_records(connection, records, replace=overwrite)
+            _require_named_metrics(options, sources)
+    reports = [(each, digest, written.get(str(each.path))) for each, digest in sources.items()]
     if as_json:
         print_json([_as_json(*report) for report in reports])
         return
@@ -111,6 +114,9 @@ def export(
     with open_store() as store, store.read() as connection:
         if out and store.path and out.resolve() == store.path.resolve():
             raise UsageError(f"{out} is the database itself; give --out another file")
+        pools = set(connection.scalars(sa.select(series.c.pool).distinct()))
+        if pool and pool not in pools:
+            raise UsageError(f"no measurement has the pool '{pool}'; {suggest(pool, pools - {''})}")
         with _output(out) as file:
             count = write(connection, file, *conditions)
     if out:
@@ -137,6 +143,14 @@ def _output(path: Path | None) -> Iterator[TextIO]:
     finally:
         if not is_special and partial.exists():
             partial.unlink()
+
+
+def _require_named_metrics(options: Options, sources: Iterable[Source]) -> None:
+    """A misspelt name would leave its metric in the wrong unit or direction."""
+    known = set().union(*(source.metric_names for source in sources))
+    for flag, names in (("--unit", options.units), ("--better", options.directions)):
+        if unknown := min(names.keys() - known - {""}, default=None):
+            raise UsageError(f"{flag} has no metric '{unknown}' to set; {suggest(unknown, known)}")
 
 
 def _by_metric(flags: list[str] | None) -> dict[str, str]:

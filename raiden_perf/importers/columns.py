@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from raiden_perf.importers.numbers import possible_marks, split_quantity, stand_in
+from raiden_perf.importers.numbers import STATUS_WORDS, possible_marks, split_quantity, stand_in
 from raiden_perf.importers.source import BadInputError, DateOrder, DecimalMark, Source, excerpt
 from raiden_perf.importers.table import Table
 from raiden_perf.importers.times import evident_order, is_date, is_epoch, is_serial
@@ -27,12 +27,20 @@ _HEADINGS = {
     "build": "build build_id commit commit_id commit_hash commit_sha git_commit git_sha git_hash "
     "sha hash revision rev version build_number",
     "status": "status outcome",
-    "reason": "reason error error_message",
+    "reason": "reason",
+    "error": "error_message error",
 } | {part: part for part in SERIES_PARTS}
 _ROLES = {name: role for role, names in _HEADINGS.items() for name in names.split()}
 #: Parameters, not measurements: each of their values is a case of its own.
 _KEYS = ("dtype", "shape", "num_layers", "num_blocks", "block_size", "parallelism", "threads")
 _IDENTIFIERS = ("id", "run", "run_id", "iteration", "row")
+#: They describe a measurement without being one, so only a flag makes them metrics.
+_STATISTICS = re.compile(
+    r"(?:.*_)?(?:std_?dev|stdev|std|stderr|variance|iqr|mad|cv)|iterations|repetitions|rounds"
+)
+#: They are the status if they hold words such as PASS or FALSE.
+_OUTCOMES = ("result", "state", "passed", "pass", "success", "succeeded", "ok")
+_DOTTED_DATE = re.compile(r"\d\d?\.\d\d?\.")
 _CLOCK = re.compile(r"\d\d?:\d\d.*")
 
 
@@ -73,7 +81,7 @@ class Layout:
     #: One in a long table, one for each metric in a wide one.
     values: list[Column]
     keys: list[Column]
-    #: Those that nobody explained.
+    #: Those that nobody explained, which may be what tells rows apart.
     unused: list[Column]
     decimal: DecimalMark
 
@@ -94,16 +102,29 @@ def find_layout(source: Source, table: Table) -> Layout:
     rest = [column for column in columns if column not in keys]
     roles = _assign_roles(source, rest)
     rest = [column for column in rest if column not in roles.values()]
-    values = [roles["value"]] if "value" in roles else list(filter(_is_metric, rest))
+    values = [roles["value"]] if "value" in roles else _metrics(source, rest)
     if not values:
         raise BadInputError("no column holds numbers", table.header_line)
     _name_apart(values)
     unused = [column for column in rest if column not in values and column.first]
+    statistics = [column for column in unused if _STATISTICS.fullmatch(column.name)]
+    unused = [column for column in unused if column not in statistics]
     if unused:
-        names = ", ".join(excerpt(column.heading) for column in unused)
-        source.note(f"left out the columns {names}; --key makes one part of the series")
-    decimal = options.decimal or _decimal_mark(values, table.separator)
+        source.note(f"left out the columns {_listed(unused)}; --key makes one part of the series")
+    if statistics:
+        remedy = "" if "value" in roles else "; --better NAME=WAY adds one"
+        source.note(f"left out the statistics {_listed(statistics)}{remedy}")
+    if {"series", "run_id", "run_kind"} <= {column.name for column in columns}:
+        source.note("an exported CSV makes `csv` series; only JSONL restores them as they were")
+    # Where cells end in semicolons or dates have dots, a point may well group thousands.
+    has_dotted_dates = "time" in roles and bool(_DOTTED_DATE.match(roles["time"].first))
+    points_may_group = table.separator == ";" or (table.separator != "," and has_dotted_dates)
+    decimal = options.decimal or _decimal_mark(values, points_may_group)
     return Layout(roles, values, sorted(keys, key=lambda column: column.name), unused, decimal)
+
+
+def _listed(columns: list[Column]) -> str:
+    return ", ".join(excerpt(column.heading) for column in columns)
 
 
 def _survey(table: Table) -> list[Column]:
@@ -129,6 +150,9 @@ def _assign_roles(source: Source, columns: list[Column]) -> dict[str, Column]:
         if column and role not in roles and _fits(source, column, role):
             roles[role] = column
     free = [column for column in columns if column not in roles.values()]
+    outcomes = [c for c in free if c.name in _OUTCOMES and c.first.lower() in STATUS_WORDS]
+    if outcomes:
+        roles.setdefault("status", outcomes[0])
     if "time" not in roles and (dated := [column for column in free if is_date(column.first)]):
         roles["time"] = dated[0]
     clocks = [column for column in free if _CLOCK.fullmatch(column.first) and "time" in column.name]
@@ -165,6 +189,15 @@ def _is_numeric(column: Column) -> bool:
     return column.numbers > 0 and column.numbers >= column.words
 
 
+def _metrics(source: Source, columns: list[Column]) -> list[Column]:
+    named = source.options.units.keys() | source.options.directions.keys()
+    return [
+        column
+        for column in filter(_is_metric, columns)
+        if column.is_named(named) or not _STATISTICS.fullmatch(column.name)
+    ]
+
+
 def _is_metric(column: Column) -> bool:
     is_label = not column.name or column.name in _IDENTIFIERS or _ROLES.get(column.name) == "build"
     is_measured = _is_numeric(column) or bool(column.unit and column.first)
@@ -179,14 +212,13 @@ def _name_apart(values: list[Column]) -> None:
             column.name = identifier(column.heading)
 
 
-def _decimal_mark(values: list[Column], separator: str) -> DecimalMark:
+def _decimal_mark(values: list[Column], points_may_group: bool) -> DecimalMark:
     """The mark that the file's first telling number has."""
     seen = sorted((place, marks) for column in values for marks, place in column.marks.items())
     if telling := [marks[0] for _, marks in seen if len(marks) == 1]:
         return telling[0]
     for (line, cell), marks in seen:
-        # Where cells end in semicolons, a point may well group thousands.
-        if marks and ("," in cell or separator == ";"):
+        if marks and ("," in cell or points_may_group):
             raise BadInputError(
                 f"the mark in {excerpt(cell)} may be a decimal mark or group thousands; "
                 "pass --decimal point or --decimal comma",

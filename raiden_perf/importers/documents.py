@@ -15,13 +15,14 @@ MAX_DEPTH = 64
 M = TypeVar("M", bound=BaseModel)
 
 _DECODER = json.JSONDecoder()
-_GAP = re.compile(r"(?:[\s\ufeff]++|(?:#|//|```)[^\n]*+)*+")
+#: Between values: comments, and the messages that iperf3 writes into its own log.
+_GAP = re.compile(r"(?:[\s\ufeff]++|(?:#|//|```|iperf3: |warning: )[^\n]*+)*+")
 _PUNCTUATION = re.compile(r"[\s,:]*+")
 _OPENING = re.compile(r'\{\s*["}]|\[\s*[\[\]{]')
 #: A tool's messages may come first when its output was redirected.
 _OPENING_AFTER_MESSAGES = re.compile(r'(?:[^\n]*+\n){1,50}?(?=\{\s*")')
-#: How C prints them, and so do old versions of Google Benchmark.
-_C_NON_FINITE = re.compile(r'(?<=": )-?(?:nan|inf)(?=,?$)', re.MULTILINE)
+#: How C prints them, and so do old versions of Google Benchmark and iperf3.
+_C_NON_FINITE = re.compile(r'(?<=":[ \t])-?(?:nan|inf)(?=,?$)', re.MULTILINE)
 
 
 @dataclass(frozen=True)

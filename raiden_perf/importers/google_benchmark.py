@@ -71,14 +71,15 @@ def read(source: Source, document: Document) -> Iterator[Record]:
     for name, rows in _repetitions(file.benchmarks).items():
         counters = set().union(*(row.counters() for row in rows))
         wanted = sorted(counter for counter in counters if identifier(counter) in named)
+        source.metric_names.update(map(identifier, counters))
         left_out |= counters.difference(wanted)
         rates = [rate for rate in _RATES if any(getattr(row, rate) is not None for row in rows)]
         for metric in (*_TIMES, *rates, *wanted):
             values = []
             for row in rows:
                 written = row.time_unit if metric in _TIMES else _RATES.get(metric, "")
-                unit, better = resolve_unit(source.options, (metric,), written)
-                value = getattr(row, metric, None)
+                unit, better = resolve_unit(source, (metric,), written)
+                value = dict(row).get(metric)
                 values.append(unit.to_base(value) if _is_number(value) else None)
             series = source.series(name, metric, unit.base, better)
             outcome = _outcome(rows, values)

@@ -1,5 +1,6 @@
 """CSV histories: long, with a `value` column, or wide, with a column for each metric."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from functools import lru_cache
 from raiden_perf.importers.columns import SERIES_PARTS, Column, find_layout, is_known_heading
 from raiden_perf.importers.numbers import STATUS_WORDS, split_quantity, stand_in, to_float
 from raiden_perf.importers.source import BadInputError, Figure, Source, excerpt, figure
-from raiden_perf.importers.table import find_table
+from raiden_perf.importers.table import Row, find_table
 from raiden_perf.importers.times import read_time
 from raiden_perf.importers.units import Unit, resolve_unit, split_unit
 from raiden_perf.model.results import Better
@@ -20,6 +21,8 @@ FORMAT = "csv"
 UNDATED_START = datetime(2000, 1, 1, tzinfo=UTC)
 
 _SUMMARY = re.compile(r"(?:grand |sub)?totals?:?|sum|average|avg|mean|median", re.I)
+#: What an `error` column holds for a run that went well, a margin of error included.
+_NO_ERROR = re.compile(r"none|null|nil|nan|n/a|no|false|ok|[-–—]+|(?:±|\+/?-).*", re.I)
 _DIRECTIONS: dict[str, Better] = {
     **dict.fromkeys(("higher", "high", "bigger", "larger", "more", "up", "max", "1"), "higher"),
     **dict.fromkeys(("lower", "low", "smaller", "less", "down", "min", "-1"), "lower"),
@@ -50,12 +53,27 @@ class _History:
         self._counts: Counter[object] = Counter()
 
     def records(self) -> Iterator[Record]:
-        for line, cells in self._table.rows():
+        # A row without a number often leaves out its unit too, so it waits for the other rows.
+        waiting: list[Row] = []
+        rows = itertools.chain(self._with_units(waiting), waiting)
+        for line, cells in rows:
             try:
-                if not self._is_summary(cells):
-                    yield from self._read_row(line, cells)
+                yield from self._read_row(line, cells)
             except BadInputError as error:
                 raise BadInputError(error.problem, line) from None
+
+    def _with_units(self, waiting: list[Row]) -> Iterator[Row]:
+        """The rows of data, but for those that it puts in `waiting`."""
+        roles = self._layout.roles
+        # Where a row's place is its only time, none may be moved.
+        can_wait = {"value", "unit"} <= roles.keys() and roles.keys() & {"time", "index", "build"}
+        for line, cells in self._table.rows():
+            if self._is_summary(cells):
+                continue
+            if can_wait and not self._cell(cells, "unit") and stand_in(self._cell(cells, "value")):
+                waiting.append((line, cells))
+            else:
+                yield line, cells
 
     def _read_row(self, line: int, cells: list[str]) -> Iterator[Record]:
         description = tuple(cells[column.index] for column in self._describing)
@@ -84,19 +102,26 @@ class _History:
 
     def _figure(self, cell: str, quantity: tuple[str, str] | None, unit: Unit) -> Figure:
         if quantity:
-            return figure(unit.to_base(to_float(quantity[0], self._layout.decimal)))
+            value = unit.to_base(to_float(quantity[0], self._layout.decimal))
+            # Scripts write -1 for a run that failed.
+            if value < 0 and unit.better:
+                return Figure("failed", reason=f"the value is {cell}")
+            return figure(value)
         return stand_in(cell) or figure(None)
 
     def _stated_status(self, cells: list[str]) -> Figure | None:
-        """What the `status` column says, unless it is that all went well."""
-        word = self._cell(cells, "status")
-        status = STATUS_WORDS.get(word.lower()) if word else "ok"
+        """What the `status` column says, or else `error`, unless it is that all went well."""
+        word, error = self._cell(cells, "status"), self._cell(cells, "error")
+        if _NO_ERROR.fullmatch(error):
+            error = ""
+        status = STATUS_WORDS.get(word.lower()) if word else "failed" if error else "ok"
         if status is None:
             raise BadInputError(
                 f"the status {excerpt(word)} is none of ok, failed, missing and skipped; "
                 "--ignore leaves a column out"
             )
-        return None if status == "ok" else Figure(status, None, self._cell(cells, "reason") or word)
+        reason = self._cell(cells, "reason") or error or word
+        return None if status == "ok" else Figure(status, None, reason)
 
     def _describe(
         self, column: Column, cells: list[str], unit: str, has_number: bool
@@ -113,7 +138,7 @@ class _History:
         if not has_number and identity in self._series:
             return self._series[identity], Unit("")
         names = (metric, column.heading, case)
-        found, better = resolve_unit(self._source.options, names, written, self._direction(cells))
+        found, better = self._unit(column, names, written, self._direction(cells))
         series = self._source.series(case, metric, found.base, better, **parts)
         first = self._series.setdefault(identity, series)
         if (first.unit, first.better) != (series.unit, series.better):
@@ -122,6 +147,17 @@ class _History:
                 f"'{first.unit}' with {first.better} above; tell them apart in a 'metric' column"
             )
         return first, found
+
+    def _unit(
+        self, column: Column, names: tuple[str, ...], written: str, better: Better | None
+    ) -> tuple[Unit, Better]:
+        try:
+            return resolve_unit(self._source, names, written, better)
+        except BadInputError as error:
+            if len(self._layout.values) == 1:
+                raise
+            others = f"--key '{column.name}' if it is a parameter, or --ignore '{column.name}'"
+            raise BadInputError(f"{error.problem}; or {others}") from None
 
     def _case_name(self, cells: list[str], metric: str) -> str:
         if "case" in self._layout.roles:

@@ -13,6 +13,7 @@ from raiden_perf.model.results import Better
 from raiden_perf.store.imports import Record
 
 FORMAT = "iperf3"
+_NEVER_STARTED = "never-started"
 _SUMS = {
     "sum_received": "received_bandwidth",
     "sum_sent": "sent_bandwidth",
@@ -25,10 +26,12 @@ class _Sum(BaseModel):
     bits_per_second: float | None
     jitter_ms: float | None = None
     lost_percent: float | None = None
+    sender: bool = False
 
 
 class _End(BaseModel):
     sum: _Sum | None = None
+    sum_bidir_reverse: _Sum | None = None
     sum_sent: _Sum | None = None
     sum_received: _Sum | None = None
     sum_sent_bidir_reverse: _Sum | None = None
@@ -74,16 +77,18 @@ def recognises(document: Document) -> bool:
 
 def with_streams_joined(documents: Iterable[Document]) -> Iterator[Document]:
     """The documents, with the events of each `--json-stream` test as one `--json` document."""
-    test = None
+    test, has_ended = None, False
     for document in documents:
         event = document.data["event"] if document.has("event", "data") else None
-        if test and event in (None, "start"):
+        # A test that cannot connect has an error and an end, but no start.
+        if test and (event in (None, "start") or has_ended):
             yield test
             test = None
         if event is None:
             yield document
             continue
         test = test or replace(document, data={"start": {}, "end": {}})
+        has_ended = event == "end"
         if event in ("start", "end", "error"):
             test.data[event] = document.data["data"]
     if test:
@@ -102,6 +107,8 @@ def read(source: Source, document: Document) -> Iterator[Record]:
     is_local = any(each.local_host == each.remote_host != "" for each in start.connected)
     link = "loopback" if is_local else "network"
     name = source.options.name or file.title or _case_name(file)
+    if name == _NEVER_STARTED:
+        source.note("a test that never started has no settings; --name puts it in its series")
     for metric, unit, better, outcome in _figures(file):
         series = source.series(name, metric, unit, better, link=link)
         yield Record(series, occasion, *outcome, document.line)
@@ -110,7 +117,7 @@ def read(source: Source, document: Document) -> Iterator[Record]:
 def _case_name(file: _File) -> str:
     settings = file.start.test_start
     if settings is None:
-        return "never-started"
+        return _NEVER_STARTED
     parts = [
         keyword(settings.protocol),
         f"P{settings.num_streams}",
@@ -130,12 +137,14 @@ def _figures(file: _File) -> Iterator[tuple[str, str, Better, Figure]]:
         reason = file.error or "the test did not finish, or moved no data"
         yield "received_bandwidth", "B/s", "higher", Figure("failed", reason=reason)
         return
+    # A server writes 0 for the client's side, which it never learns.
+    is_server = file.start.accepted_connection is not None
     for metric, total in sums.items():
         if total.bits_per_second:
             yield metric, "B/s", "higher", figure(total.bits_per_second / 8)
-        # A server writes 0 for the client's side, which it never learns.
-        elif file.start.accepted_connection is None:
+        elif not is_server:
             yield metric, "B/s", "higher", Figure("failed", reason="no data was counted")
-    if end.sum and end.sum.jitter_ms is not None:
-        yield "jitter", "s", "lower", figure(end.sum.jitter_ms / 1e3)
-        yield "loss", "%", "lower", figure(end.sum.lost_percent)
+    for way, udp in (("", end.sum), ("reverse_", end.sum_bidir_reverse)):
+        if udp and udp.jitter_ms is not None and not (is_server and udp.sender):
+            yield f"{way}jitter", "s", "lower", figure(udp.jitter_ms / 1e3)
+            yield f"{way}loss", "%", "lower", figure(udp.lost_percent)

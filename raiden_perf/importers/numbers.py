@@ -8,9 +8,9 @@ from raiden_perf.importers.units import known_unit
 from raiden_perf.model.results import Status
 
 _WORDS: dict[Status, str] = {
-    "ok": "ok pass passed success succeeded done true",
+    "ok": "ok pass passed success succeeded done true yes",
     "failed": "failed fail failure error crash crashed timeout aborted cancelled canceled false "
-    "nan -nan inf -inf +inf infinity -infinity ∞ #div/0! #value! #ref! #num! #name? #null!",
+    "no nan -nan inf -inf +inf infinity -infinity ∞ #div/0! #value! #ref! #num! #name? #null!",
     "corrupt": "corrupt",
     "missing": "missing n/a na #n/a null none nil - -- – — ?",
     "unsupported": "unsupported skip skipped waived",

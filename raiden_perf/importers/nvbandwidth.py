@@ -53,7 +53,7 @@ def read(source: Source, document: Document) -> Iterator[Record]:
         # A test that did not run has no description, and so no unit.
         stated = re.search(r"\(([^()]+)\)\s*$", test.bandwidth_description)
         written = stated[1] if stated else "ns" if "latency" in test.name else "GB/s"
-        unit, better = resolve_unit(source.options, (test.name,), written)
+        unit, better = resolve_unit(source, (test.name,), written)
         metric = "latency" if unit.base == "s" else "bandwidth"
         cells = {place: unit.to_base(value) for place, value in _cells(test).items()}
         figures = {metric: _failure(test) or figure(_mean(list(cells.values())))}

@@ -90,7 +90,7 @@ def _in_base_units(source: Source, fields: Any) -> Any:
     metric, written, value = known.get("metric"), known.get("unit"), known.get("value")
     if not (metric and isinstance(metric, str) and isinstance(written, str)):
         return known
-    unit, better = resolve_unit(source.options, (metric,), written, known.get("better"))
+    unit, better = resolve_unit(source, (metric,), written, known.get("better"))
     known |= {"unit": unit.base, "better": better}
     if known.get("status") != "ok":
         return known | {"value": None}

@@ -6,7 +6,7 @@ import math
 import re
 import unicodedata
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -93,6 +93,9 @@ class Source:
         #: Set once it is recognised; the `benchmark` of the file's series.
         self.format = ""
         self.notes: list[str] = []
+        self._tomorrow = datetime.now(UTC) + timedelta(days=1)
+        #: The names, as `--unit` and `--better` take them, that the file's metrics go by.
+        self.metric_names: set[str] = set()
 
     def note(self, text: str) -> None:
         """Tell the user of something that was assumed or left out."""
@@ -122,6 +125,8 @@ class Source:
     def occasion(self, moment: datetime, build: str = "", environment: object = None) -> Occasion:
         """A run for one moment, so that another file with the same moment adds nothing."""
         moment = moment.astimezone(UTC)
+        if moment > self._tomorrow:
+            self.note("it has a time in the future, which stays its series' latest until then")
         stamp = moment.replace(tzinfo=None).isoformat().replace("-", "").replace(":", "")
         return self._occasion(stamp, moment, build, environment)
 

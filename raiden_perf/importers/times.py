@@ -90,7 +90,9 @@ def _year_first(match: re.Match[str], order: DateOrder | None) -> str:
             "pass --date-order day-first or --date-order month-first"
         )
     day, month = (first, second) if order == "day-first" else (second, first)
-    return f"{year if len(year) == 4 else '20' + year}-{month:0>2}-{day:0>2} {rest.strip()}".strip()
+    if len(year) == 2:
+        year = ("19" if year >= "70" else "20") + year
+    return f"{year}-{month:0>2}-{day:0>2} {rest.strip()}".strip()
 
 
 def _parse_freely(text: str, zone: tzinfo | None) -> datetime:

@@ -5,7 +5,7 @@ import unicodedata
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from raiden_perf.importers.source import BadInputError, Options, excerpt
+from raiden_perf.importers.source import BadInputError, Source, excerpt
 from raiden_perf.model.results import Better
 
 
@@ -36,7 +36,9 @@ _TIMES = {
     )
     for name in names.split()
 }
-_RATES = ("hz", "qps", "rps", "tps", "fps", "iops", "flops", "gflops", "tflops")
+_RATES = ("hz", "qps", "rps", "tps", "fps")
+_COUNTS = re.compile(r"([kmgt]?) ?((?:ops|items|tokens|req|flop)/s|iops|flops)")
+_RATES_OF_FAULTS = re.compile(r"(?:err(?:or)?|fail(?:ure)?|drop|fault|retr|miss|timeout)\w*/s")
 _PREFIXES = {"": 1.0} | {
     letter + binary: base**power
     for power, letter in enumerate("kmgt", start=1)
@@ -64,6 +66,10 @@ def known_unit(text: str) -> Unit | None:
         return time
     if data := _DATA.fullmatch(text):
         return _data_unit(data["prefix"] or "", data["what"], data["rate"] or "")
+    if count := _COUNTS.fullmatch(word):
+        return Unit(count[2], "higher", _PREFIXES[count[1]])
+    if _RATES_OF_FAULTS.fullmatch(word):
+        return Unit(word, "lower")
     if word.endswith("/s") or word in _RATES:
         return Unit(word, "higher")
     return Unit("%") if word in ("%", "percent", "pct") else None
@@ -94,27 +100,33 @@ def identifier(heading: str) -> str:
 
 
 def resolve_unit(
-    options: Options, names: tuple[str, ...], written: str = "", better: Better | None = None
+    source: Source, names: tuple[str, ...], written: str = "", better: Better | None = None
 ) -> tuple[Unit, Better]:
     """The unit and direction of a metric with these names, from its file and the flags.
 
     A flag that names the metric beats the file; one that names none fills the file's gaps.
     """
-    keys = [identifier(name) for name in names if name]
+    options, keys = source.options, [identifier(name) for name in names if name]
+    source.metric_names.update(keys)
     named = next((options.units[key] for key in keys if key in options.units), None)
     unit = _unit(written if named is None else named)
     if named is None and "" in options.units and (not written or unit.is_ambiguous):
         unit = _unit(options.units[""])
         better = better or options.directions.get("")
+    elif named is None and "" in options.units and _unit(options.units[""]) != unit:
+        source.note("where it states a unit, that is kept; --unit METRIC=UNIT overrides one")
     subject, key = excerpt(names[0]), keys[0]
     if unit.is_ambiguous:
         raise BadInputError(
             f"the unit of {subject} may be bits or bytes; "
             f"pass --unit with a spelling such as '{key}=GB/s' or '{key}=Gbit/s'"
         )
-    directions = (options.directions.get(key) for key in keys)
-    better = next(filter(None, directions), better or unit.better or options.directions.get(""))
-    if better:
+    if chosen := next((options.directions[key] for key in keys if key in options.directions), None):
+        return unit, chosen
+    general = options.directions.get("")
+    if better := better or unit.better or general:
+        if general not in (None, better):
+            source.note("where it implies a direction, that is kept; --better METRIC=WAY overrides")
         return unit, better
     if unit.base:
         raise BadInputError(

@@ -92,21 +92,38 @@ class Written:
     replaced: int = 0
 
 
+#: For each series whose unit was replaced: the old unit, and the keys of the values still in it.
+_OldUnits = dict[str, tuple[str, set[tuple[Any, ...]]]]
+
+
 def store_records(
-    connection: sa.Connection, records: Iterable[Record], source: str, *, replace: bool = False
-) -> Written:
-    """Store the records that are new. One that contradicts the store is refused, or replaces."""
-    writer = _Writer(connection, source, replace)
-    remaining = iter(records)
-    while chunk := list(itertools.islice(remaining, _CHUNK_RECORDS)):
-        writer.write(chunk)
-    return writer.written
+    connection: sa.Connection, files: Mapping[str, Iterable[Record]], *, replace: bool = False
+) -> dict[str, Written]:
+    """Store each file's new records. One that contradicts the store is refused, or replaces."""
+    written = {}
+    old_units: _OldUnits = {}
+    for name, records in files.items():
+        writer = _Writer(connection, name, replace, old_units)
+        remaining = iter(records)
+        while chunk := list(itertools.islice(remaining, _CHUNK_RECORDS)):
+            writer.write(chunk)
+        written[name] = writer.written
+    for name, (unit, keys) in old_units.items():
+        if keys:
+            raise UsageError(
+                f"{name!r} would keep {len(keys)} of its values in '{unit}' under another unit; "
+                "import all of its files in one command, or pass --pool to start another series"
+            )
+    return written
 
 
 class _Writer:
-    def __init__(self, connection: sa.Connection, source: str, replace: bool) -> None:
+    def __init__(
+        self, connection: sa.Connection, source: str, replace: bool, old_units: _OldUnits
+    ) -> None:
         self.written = Written()
         self._connection, self._source, self._replace = connection, source, replace
+        self._old_units = old_units
         self._series_ids: dict[str, int] = {}
 
     def write(self, chunk: list[Record]) -> None:
@@ -116,7 +133,10 @@ class _Writer:
         rows = []
         for record in chunk:
             row = self._row(record)
-            first = records.setdefault(tuple(row[name] for name in _KEY), record)
+            row_key = tuple(row[name] for name in _KEY)
+            first = records.setdefault(row_key, record)
+            if record.series.name in self._old_units:
+                self._old_units[record.series.name][1].discard(row_key)
             if first is record:
                 rows.append(row)
             elif (first.status, first.value) != (record.status, record.value):
@@ -195,6 +215,10 @@ class _Writer:
                 raise self._contradiction(record, f"{stored}, not '{new.unit}' with {new.better}")
         elif old.floor == new.floor:
             return
+        if old.unit != new.unit:
+            has_value = (measurements.c.series_id == old.id, measurements.c.status == "ok")
+            keys = self._connection.execute(sa.select(*measurements.c[_KEY]).where(*has_value))
+            self._old_units[old.name] = (old.unit, set(map(tuple, keys)))
         changes = {"unit": new.unit, "better": new.better, "floor": new.floor}
         self._connection.execute(series.update().where(series.c.id == old.id), changes)
 

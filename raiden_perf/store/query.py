@@ -3,7 +3,7 @@
 import re
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,6 +15,7 @@ from raiden_perf.store.tables.base import UNSTORABLE
 
 _READ_ONLY = "`sql` only reads: give one SELECT, WITH, VALUES or EXPLAIN statement"
 _FIRST_WORD = re.compile(r"(?:\s|\(|--[^\n]*+|/\*.*?\*/)*+(\w*)", re.DOTALL)
+_STORED_TIME = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{6}")
 _SQLITE_READS = (
     sqlite3.SQLITE_SELECT,
     sqlite3.SQLITE_READ,
@@ -43,9 +44,6 @@ def run_query(store: Store, query: str, timeout_s: float) -> Answer:
 
 def _ask_sqlite(path: Path, query: str, timeout_s: float) -> Answer:
     sqlite3.register_converter("BOOLEAN", lambda text: text != b"0")
-    sqlite3.register_converter(
-        "DATETIME", lambda text: datetime.fromisoformat(text.decode()).replace(tzinfo=UTC)
-    )
     uri = f"{path.as_uri()}?mode=ro"
     with closing(sqlite3.connect(uri, uri=True, detect_types=sqlite3.PARSE_DECLTYPES)) as reader:
         reader.set_authorizer(_authorize)
@@ -53,12 +51,20 @@ def _ask_sqlite(path: Path, query: str, timeout_s: float) -> Answer:
         reader.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
         try:
             cursor = reader.execute(query)
-            rows = cursor.fetchall()
+            rows = [tuple(map(_with_time, row)) for row in cursor]
         except sqlite3.Error as error:
             causes = {"SQLITE_AUTH": _READ_ONLY, "SQLITE_INTERRUPT": _too_slow(timeout_s)}
             cause = causes.get(getattr(error, "sqlite_errorname", ""), f"the query failed: {error}")
             raise UsageError(cause) from None
         return Answer([column[0] for column in cursor.description], rows)
+
+
+def _with_time(cell: object) -> object:
+    """A time is known by its spelling, since SQLite gives `MAX(measured_at)` no type."""
+    if isinstance(cell, str) and _STORED_TIME.fullmatch(cell):
+        with suppress(ValueError):
+            return datetime.fromisoformat(cell).replace(tzinfo=UTC)
+    return cell
 
 
 def _authorize(action: int, subject: str | None, *_: str | None) -> int:

@@ -68,6 +68,36 @@ def test_a_contradiction_is_refused_unless_it_is_to_replace(store, run_import):
     assert rows(store, "SELECT value FROM v_measurements WHERE build = 'b'") == [(0.005,)]
 
 
+def test_a_unit_is_replaced_only_together_with_all_its_values(store, run_import, tmp_path):
+    files = [write(tmp_path / f"{n}.csv", f"date,x\n2025-01-0{n},{n}\n") for n in (1, 2)]
+    cli("import", *files, "--better", "lower")
+    partly = cli("import", files[0], "--unit", "ms", "--replace")
+    assert (partly.returncode, "would keep 1 of its values" in partly.stderr) == (2, True)
+    assert cli("import", *files, "--unit", "ms", "--replace").returncode == 0
+    found = rows(store, "SELECT value, unit FROM v_measurements ORDER BY value")
+    assert found == [(0.001, "s"), (0.002, "s")]
+
+
+@pytest.mark.parametrize("flags", [("--unit", "latncy=us"), ("--better", "latncy=higher")])
+def test_a_flag_for_a_misspelt_metric_is_refused(sqlite_store, run_import, flags):
+    assert "did you mean 'latency'" in run_import(HISTORY, *flags, status=2)
+    assert "did you mean 'latency'" in run_import(HISTORY, *flags, "--dry-run", status=2)
+    assert rows(sqlite_store, "SELECT * FROM v_measurements") == []
+
+
+@pytest.mark.parametrize(
+    ("more", "flags", "note"),
+    [
+        ("", ("--unit", "us"), "--unit METRIC=UNIT"),
+        ("", ("--better", "higher"), "--better METRIC=WAY"),
+        ("2205-01-01,d,1\n", (), "in the future"),
+    ],
+)
+def test_a_flag_that_the_file_overrules_and_a_future_time_are_noted(run_import, more, flags, note):
+    assert note in run_import(HISTORY + more, "--dry-run", *flags)
+    assert note not in run_import(HISTORY, "--dry-run", "--unit", "ms", "--better", "lower")
+
+
 def test_nothing_is_stored_of_a_bad_file_or_of_those_beside_it(store, tmp_path, monkeypatch):
     monkeypatch.setattr(imports, "_CHUNK_RECORDS", 1)
     before = everything(store)
@@ -149,6 +179,17 @@ def test_a_csv_export_has_the_views_columns_and_no_formula(filled):
     assert [row["value"] for row in exported] == ["10000000000.0", "", "10000000000.0"]
     assert (exported[1]["case_name"][:5], exported[1]["reason"][:4]) == ("'=1+1", "'@a\n")
     assert len(cli("export", "--pool", "local", "--since", "2025-01-02").stdout.splitlines()) == 2
+
+
+def test_an_exported_csv_says_that_it_does_not_import_back_whole(filled, run_import):
+    assert "only JSONL restores" in run_import(cli("export").stdout, "--dry-run")
+
+
+def test_an_export_of_a_misspelt_pool_is_refused(sqlite_store):
+    store_night(sqlite_store, 0, [result()])
+    answer = cli("export", "--pool", "locl")
+    assert (answer.returncode, answer.stdout) == (2, "")
+    assert "did you mean 'local'" in answer.stderr
 
 
 def test_an_export_never_overwrites_the_database(sqlite_store, tmp_path):

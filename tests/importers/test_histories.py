@@ -98,6 +98,8 @@ def test_every_way_of_saving_gives_the_same_rows(saved, variant):
         ("date,x_gb/s\n2025-01-01,8", "bits or bytes.*--unit", {"units": {"": "Gbit/s"}}, 1e9),
         ("date,x_s\n01/02/2025,5", "line 2: .*--date-order", {"date_order": "day-first"}, 5),
         ("date;x_s\n2025-01-01;1.234", "line 2: .*--decimal", {"decimal": "comma"}, 1234),
+        ("date\tx_s\n13.1.2025\t1.234", "line 2: .*--decimal", {"decimal": "comma"}, 1234),
+        ("date,size,x_s\n2025-01-01,64,5", "--key 'size'", {"key_columns": ("size",)}, 5),
         ("date;x_s\n2025-01-01;1,234", "line 2: .*--decimal", {"decimal": "comma"}, 1.234),
         ("date,x_s\n2025-01-01 10:00 CST,5", "CST.*--timezone", {"zone": ZoneInfo("UTC")}, 5),
         (
@@ -178,6 +180,48 @@ def test_a_row_without_a_number_needs_no_unit(saved):
     assert [(each.series.unit, each.status) for each in found] == [("s", "ok"), ("s", "failed")]
 
 
+def test_a_history_may_begin_with_a_row_that_has_neither_number_nor_unit(saved):
+    found = records(saved("date,value,unit\n2025-01-01,,\n2025-01-02,1,ms\n"))
+    days = {each.occasion.measured_at.day: (each.series.unit, each.status) for each in found}
+    assert days == {1: ("s", "missing"), 2: ("s", "ok")}
+
+
+@pytest.mark.parametrize(
+    ("heading", "good", "bad"),
+    [
+        ("Result", "PASS", "FAIL"),
+        ("passed", "TRUE", "FALSE"),
+        ("success", "yes", "no"),
+        ("error", "", "out of memory"),
+        ("error", "None", "timeout"),
+        ("error", "±2%", "crashed"),
+    ],
+)
+def test_the_number_of_a_run_that_failed_is_no_value(saved, heading, good, bad):
+    found = records(saved(f"date,{heading},x_s\n2025-01-01,{good},2\n2025-01-02,{bad},0\n"))
+    assert [(r.status, r.value, r.reason) for r in found] == [("ok", 2, ""), ("failed", None, bad)]
+
+
+def test_a_time_or_a_rate_is_never_negative_but_a_plain_number_may_be(saved):
+    path = saved("date,x_s,y_gbps,score\n2025-01-01,-1,-1,-1\n")
+    assert list(figures(path, directions={"": "higher"}).values()) == ["failed", "failed", -1]
+
+
+def test_spreads_and_counts_are_metrics_only_on_request(saved):
+    path = saved("date,x_s,x_stddev (GB/s),iterations\n2025-01-01,1,2,10\n2025-01-01,1,3,20\n")
+    assert figures(path) == {("x", "x"): 1}
+    assert figures(path, directions={"iterations": "higher"})["iterations", "iterations"] == 20
+
+
+def test_a_year_of_two_digits_may_be_in_the_last_century(saved):
+    found = records(saved("date,x_s\n12/31/99,1\n1/1/00,1\n"))
+    assert [each.occasion.measured_at.year for each in found] == [1999, 2000]
+
+
+def test_fewer_faults_a_second_are_better():
+    assert [known_unit(unit).better for unit in ("errors/s", "ops/s")] == ["lower", "higher"]
+
+
 def test_rows_without_times_are_ordered_by_their_index(saved):
     found = records(saved("index,x_s\n10,3\n9,2\n1,1\n"))
     assert [(each.occasion.measured_at.day, each.value) for each in found] == [
@@ -212,6 +256,8 @@ def test_rows_of_one_moment_are_all_kept(saved):
         ("rate in Mbits/sec", "rate", "B/s", 1e6 / 8),
         ("bytes_per_second", "bytes_per_second", "B/s", 1),
         ("decode tokens per sec", "decode", "tokens/s", 1),
+        ("put (Mops/s)", "put", "ops/s", 1e6),
+        ("gemm_tflops", "gemm", "flops", 1e12),
         ("ns/op", "ns/op", "s", 1e-9),
         ("p99 (µs)", "p99", "s", 1e-6),
         ("wall seconds", "wall", "s", 1),

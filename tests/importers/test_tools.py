@@ -61,8 +61,9 @@ def test_google_benchmarks_errors_skips_and_nans_are_statuses(saved):
 
 
 def test_a_counter_is_imported_when_its_unit_is_given(saved):
-    path = saved(gbench({"name": "a", "real_time": 1, "Rate": 2.0, "other": 1.0}))
-    found = figures(path, units={"rate": "GiB/s"})
+    path = saved(gbench({"name": "a", "real_time": 1, "Rate": 2.0, "copy": 3, "other": 1.0}))
+    found = figures(path, units={"rate": "GiB/s", "copy": "s"})
+    assert found["a", "copy"] == 3
     assert (found["a", "Rate"], ("a", "other") in found) == (2 * 2**30, False)
 
 
@@ -113,6 +114,34 @@ def test_an_iperf3_log_may_hold_many_tests_whole_or_as_events(saved):
     events = [{"event": key, "data": test[key]} for test in tests for key in ("start", "end")]
     for text in (whole, "\n".join(map(json.dumps, events))):
         assert [each.value for each in records(saved(text))] == [1, 2]
+
+
+def test_a_streamed_test_that_cannot_connect_does_not_spoil_the_one_before(saved):
+    good = iperf3({"sum_received": 8})
+    events = [("start", good["start"]), ("end", good["end"]), ("error", "refused"), ("end", {})]
+    path = saved("\n".join(json.dumps({"event": event, "data": data}) for event, data in events))
+    assert figures(path) == {RECEIVED: 1, ("never-started", "received_bandwidth"): "failed"}
+
+
+def test_iperf3s_own_messages_and_nans_do_not_spoil_its_json(saved):
+    file = iperf3({"sum_received": 8}, intervals=[{"lost_percent": math.nan}])
+    text = json.dumps(file, indent="\t", separators=(",", ":\t")).replace("NaN", "-nan")
+    assert figures(saved(f"{text}\niperf3: error - Broken pipe\n")) == {RECEIVED: 1}
+
+
+@pytest.mark.parametrize(
+    ("start", "expected"),
+    [
+        ({}, {"jitter": 0.002, "reverse_jitter": 0}),
+        ({"accepted_connection": {}}, {"jitter": 0.002}),
+    ],
+)
+def test_a_server_has_no_jitter_for_what_it_sent(saved, start, expected):
+    file = iperf3({"sum": 8, "sum_bidir_reverse": 8}, start)
+    file["end"]["sum"] |= {"jitter_ms": 2, "sender": False}
+    file["end"]["sum_bidir_reverse"] |= {"jitter_ms": 0, "sender": True}
+    found = {metric: value for (_, metric), value in figures(saved(file)).items()}
+    assert {metric: found[metric] for metric in found if "jitter" in metric} == expected
 
 
 def test_nvbandwidth_gives_each_cell_of_a_tests_last_matrix(saved):

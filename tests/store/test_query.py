@@ -24,6 +24,7 @@ def test_json_rows_are_the_same_on_every_database(store):
         '{"value": 10000000000.0, "verified": true, "measured_at": "2025-01-01T02:00:00+00:00", '
         '"exact": 1.5, "absent": null}'
     )
+    assert ask("SELECT MAX(measured_at) AS t FROM v_measurements") == [{"t": row["measured_at"]}]
     assert ask("SELECT * FROM v_alerts") == []
 
 
