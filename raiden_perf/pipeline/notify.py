@@ -1,5 +1,6 @@
 """Telling people, once, of new incidents, recoveries, failed nights and stale pools."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
@@ -7,7 +8,7 @@ import sqlalchemy as sa
 
 from raiden_perf.errors import ExitStatus
 from raiden_perf.model.config import Config
-from raiden_perf.model.notifications import Destination
+from raiden_perf.model.notifications import Destination, EventKind
 from raiden_perf.report import messages
 from raiden_perf.report.dashboard import default_path
 from raiden_perf.report.incidents import read_incidents
@@ -64,20 +65,26 @@ def _record(connection: sa.Connection, config: Config, event: outbox.Event) -> N
 
 
 def _incident_events(connection: sa.Connection, url: str) -> Iterator[outbox.Event]:
-    """An incident is news while it is open and unmuted; its recovery only if it was news."""
-    subject = sa.cast(incidents.c.id, sa.Text)
-    announced = subject.in_(outbox.subjects("incident"))
-    # A pool's night finds an incident's cause after it has opened it, so wait for the night's end.
+    """An incident is news while it is open and unmuted; its recovery only if it was news.
+
+    Excluding the nights of a recovery reopens its incident, which is then news once more.
+    """
+    announced, ended = _times_told(connection, "incident"), _times_told(connection, "recovery")
+    is_known = incidents.c.id.in_(list(announced - ended))
+    # A night judges its series a batch at a time and finds causes last, so wait for its end.
     running = sa.select(runs.c.id).where(runs.c.kind == "nightly", runs.c.finished_at.is_(None))
     at_work = sa.select(planned_slots.c.pool).where(planned_slots.c.run_id.in_(running))
     settled = incidents.c.pool.not_in(at_work)
-    for incident in read_incidents(connection, incidents.c.state == "open", ~announced, settled):
+    for incident in read_incidents(connection, incidents.c.state == "open", ~is_known, settled):
         if incident.state == "open":
-            yield messages.new_incident(incident, url)
-    unended = announced & subject.not_in(outbox.subjects("recovery"))
-    for incident in read_incidents(connection, incidents.c.state == "closed", unended):
+            yield messages.new_incident(incident, announced[incident.id] + 1, url)
+    for incident in read_incidents(connection, incidents.c.state == "closed", is_known, settled):
         if any(alert.state == "recovered" for alert in incident.alerts):
-            yield messages.recovery(incident, url)
+            yield messages.recovery(incident, announced[incident.id], url)
+
+
+def _times_told(connection: sa.Connection, kind: EventKind) -> Counter[int]:
+    return Counter(map(messages.incident_of, connection.scalars(outbox.subjects(kind))))
 
 
 def _failed_nights(connection: sa.Connection, url: str) -> Iterator[outbox.Event]:

@@ -53,7 +53,7 @@ def read_contents(
         ],
         "pools": [
             {"name": name, "fresh_at": fresh_at.get(name), "stale_after_s": _patience(config, name)}
-            for name in sorted(last)
+            for name in sorted(_expected_pools(config, last))
         ],
         "nights": [_describe_night(night) for night in nights],
         "reads": find_reads([figure for night in nights for figure in night.figures]),
@@ -74,6 +74,11 @@ def _last_nights(history: History, config: Config) -> dict[str, Run]:
         for pool, run in last.items()
         if pool in config.pools or nightly[-1].started_at - run.started_at < _RETIRED_AFTER
     }
+
+
+def _expected_pools(config: Config, last: dict[str, Run]) -> set[str]:
+    """With those that have never had a night, unless no stored night is of this configuration."""
+    return {*last, *config.pools} if config.pools.keys() & last else set(last)
 
 
 def _read_nights(connection: sa.Connection, history: History, last: dict[str, Run]) -> list[Night]:

@@ -135,7 +135,7 @@ class History:
 
 
 def _night_outcome(states: Collection[str]) -> str:
-    ranked = (*BROKEN_STATES, "regressed", "suspect", "unjudged", "ok", "improved")
+    ranked = (*BROKEN_STATES, "regressed", "suspect", "unjudged", "no_baseline", "ok", "improved")
     worst = _first(ranked, states, "no_baseline")
     return "failed" if worst in BROKEN_STATES else "ok" if worst == "improved" else worst
 

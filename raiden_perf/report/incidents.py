@@ -10,11 +10,11 @@ import sqlalchemy as sa
 from raiden_perf.store.tables.judgement import alerts, confirmations, incidents
 from raiden_perf.store.tables.telemetry import SLOT_FIELDS, measurements, series
 
-_CAUSES = {
-    "build": "build",
-    "environment": "environment (the machine or network, not the build)",
-    "noise": "noise",
-}
+#: A row of `_select_alerts`.
+Alert = sa.Row[Any]
+
+_ALERT_STATES = ("open", "muted", "recovered", "accepted", "withdrawn")
+_CAUSES = {"build": "build", "environment": "environment (the machine or network, not the build)"}
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,13 @@ class Incident:
     closed_at: datetime | None
     cause: str | None
     hop: str | None
-    #: Rows of `_select_alerts`: the open ones first, and of those the largest change.
-    alerts: list[sa.Row[Any]]
+    #: The open ones first, and of those the largest change.
+    alerts: list[Alert]
+
+    @property
+    def open_alerts(self) -> list[Alert]:
+        """Those of the series that are still slow, muted or not."""
+        return [alert for alert in self.alerts if alert.state in ("open", "muted")]
 
     @property
     def cause_in_words(self) -> str:
@@ -61,8 +66,8 @@ def read_incidents(
     return found
 
 
-def _urgency(alert: sa.Row[Any]) -> tuple[bool, bool, float]:
-    return alert.state != "open", alert.state != "muted", -abs(alert.change_pct or 0)
+def _urgency(alert: Alert) -> tuple[int, float]:
+    return _ALERT_STATES.index(alert.state), -abs(alert.change_pct or 0)
 
 
 def _select_alerts() -> sa.Select[Any]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from datetime import datetime
 
-from raiden_perf.report.incidents import Incident
+from raiden_perf.report.incidents import Alert, Incident
 from raiden_perf.report.night import ProblemGroup
 from raiden_perf.report.text import change_in_words, counted, minute, one_line, page_link, percent
 from raiden_perf.store.outbox import Event
@@ -14,31 +14,38 @@ _LISTED = 5
 _LINE_LIMIT = 300
 
 
-def new_incident(incident: Incident, dashboard_url: str) -> Event:
-    worst = incident.alerts[0]
-    size = f"{'up to ' * (len(incident.alerts) > 1)}{percent(worst.change_pct)}"
+def new_incident(incident: Incident, episode: int, dashboard_url: str) -> Event:
+    """`episode` is 1, and one more each time that the incident reopens after a recovery."""
+    alerts = incident.open_alerts
+    size = f"{'up to ' * (len(alerts) > 1)}{percent(alerts[0].change_pct)}"
     lines = [
-        *_alert_lines(incident),
+        *_alert_lines(alerts),
         *_facts(incident),
-        f"Triage: raiden-perf alerts show {worst.id}",
+        f"Triage: raiden-perf alerts show {alerts[0].id}",
     ]
-    title = f"Regression{_on(incident.pool)}: {counted(len(incident.alerts), 'series')}, {size}"
+    what = "Regression" if episode == 1 else "Regression reopened"
+    title = f"{what}{_on(incident.pool)}: {counted(len(alerts), 'series')}, {size}"
     link = page_link(dashboard_url, "incidents", incident.id)
-    return Event("incident", str(incident.id), _title(title), _body(lines, link))
+    return Event("incident", f"{incident.id}#{episode}", _title(title), _body(lines, link))
 
 
-def recovery(incident: Incident, dashboard_url: str) -> Event:
+def incident_of(subject: str) -> int:
+    """The incident that an `incident` or `recovery` event is about."""
+    return int(subject.partition("#")[0])
+
+
+def recovery(incident: Incident, episode: int, dashboard_url: str) -> Event:
     endings = Counter(alert.state for alert in incident.alerts)
     lines = [
         f"Incident {incident.id} is closed: "
         + ", ".join(f"{count} {state}" for state, count in endings.items())
         + ". It was:",
-        *_alert_lines(incident),
+        *_alert_lines(incident.alerts),
         *_facts(incident),
     ]
     title = f"Recovered{_on(incident.pool)}: {counted(endings['recovered'], 'series')}"
     link = page_link(dashboard_url, "incidents", incident.id)
-    return Event("recovery", str(incident.id), _title(title), _body(lines, link))
+    return Event("recovery", f"{incident.id}#{episode}", _title(title), _body(lines, link))
 
 
 def failed_night(
@@ -66,8 +73,8 @@ def stale_pool(pool: str, last_fresh_at: datetime | None, dashboard_url: str) ->
     return Event("stale_pool", subject, title, _body(lines, page_link(dashboard_url)))
 
 
-def _alert_lines(incident: Incident) -> list[str]:
-    return _first_few([f"{change_in_words(alert)} {alert.name}" for alert in incident.alerts])
+def _alert_lines(alerts: list[Alert]) -> list[str]:
+    return _first_few([f"{change_in_words(alert)} {alert.name}" for alert in alerts])
 
 
 def _facts(incident: Incident) -> list[str]:

@@ -19,7 +19,7 @@ Figure = sa.Row[Any]
 #: What a measurement can be, the most urgent first.
 STATES = (
     *("corrupt", "failed", "missing", "unverified", "regressed", "suspect", "unjudged"),
-    *("improved", "no_baseline", "ok", "excluded", "unsupported"),
+    *("no_baseline", "improved", "ok", "excluded", "unsupported"),
 )
 BROKEN_STATES = STATES[:4]
 #: A value is only as good as its verdict, and one that we measured only if it was verified.

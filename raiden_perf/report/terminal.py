@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from raiden_perf.errors import ExitStatus
-from raiden_perf.report.incidents import Incident, read_incidents
+from raiden_perf.report.incidents import Alert, Incident, read_incidents
 from raiden_perf.report.night import Figure, Night, marks, read_night
 from raiden_perf.report.reads import find_reads
 from raiden_perf.report.tables import COLOURS, case_label, grouped, pool_tables
@@ -108,10 +108,10 @@ def _failures(night: Night) -> Iterator[_Finding]:
 
 def _changes(night: Night, open_incidents: list[Incident]) -> Iterator[_Finding]:
     for incident in open_incidents:
-        alerts = [alert for alert in incident.alerts if alert.state in ("open", "muted")]
+        alerts = incident.open_alerts
         facts = (
-            f"{'MUTED' if incident.state == 'muted' else 'REGRESSED'}: incident {incident.id}, "
-            f"since {minute(incident.first_bad_at)}",
+            f"{'MUTED' if incident.state == 'muted' else 'REGRESSED'}: incident {incident.id} "
+            f"on {incident.pool}, since {minute(incident.first_bad_at)}",
             incident.hop and f"hop {incident.hop}",
             f"cause {incident.cause_in_words}",
             f"build {incident.builds}",
@@ -121,13 +121,14 @@ def _changes(night: Night, open_incidents: list[Incident]) -> Iterator[_Finding]
         yield state, "; ".join(filter(None, facts)), [_change_line(alert) for alert in alerts]
     meanings = {"suspect": "worse than usual, not confirmed", "improved": "better than before"}
     for state, meaning in meanings.items():
-        if figures := [figure for figure in night.figures if figure.state == state]:
+        changed = (figure for figure in night.figures if figure.state == state)
+        for pool, figures in grouped(changed, lambda figure: figure.pool).items():
             figures.sort(key=lambda figure: -abs(figure.change_pct or 0))
-            heading = f"{state.upper()}: {counted(len(figures), 'series')} {meaning}"
+            heading = f"{state.upper()}: {counted(len(figures), 'series')} on {pool} {meaning}"
             yield state, heading, [_change_line(each) + _rerun(each) for each in figures]
 
 
-def _change_line(row: Figure) -> str:
+def _change_line(row: Figure | Alert) -> str:
     """A figure or an alert, named in fewer words than its series has."""
     metric = row.metric.removesuffix("bandwidth").rstrip("_")
     side = "" if row.role == "pair" else row.role
@@ -185,6 +186,11 @@ def _outcome(night: Night, open_incidents: list[Incident]) -> tuple[str, str]:
     if counts.keys() == {"no_baseline"}:
         why = "later nights are judged against this one"
         return "", f"No baseline yet: {measured} and verified; {why}.{caveat}"
-    if counts.keys() & {"unjudged", "regressed", "suspect"} or not counts:
+    if counts.keys() & {"unjudged", "regressed", "suspect"} or open_incidents or not counts:
         return "suspect", f"No open alert. {summary}"
+    if night.vanished:
+        gone = counted(len(night.vanished), "series")
+        return "suspect", f"No open alert, but {gone} of the night before not measured. {summary}"
+    if "no_baseline" in counts:
+        return "", f"No open alert. {summary}"
     return "ok", f"No regression. {summary}"

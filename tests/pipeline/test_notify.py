@@ -105,6 +105,43 @@ def test_an_incident_and_its_recovery_are_each_sent_once_over_many_nights(store,
         assert "Cause: environment (the machine or network, not the build)" in lines
 
 
+def test_an_incident_that_reopens_after_its_recovery_is_news_again(store, hook):
+    config, nights = configured(chat=hook.url), slow_wire(store)
+    notify(store, config)
+    good = [nights.add() for _ in range(4)]
+    notify(store, config)
+    for run_id in good:
+        triage.exclude(store, Limits(), run_id, "measured on the wrong link")
+    for _ in range(2):
+        notify(store, config)
+    nights.add_many(4)
+    for _ in range(2):
+        notify(store, config)
+    news = [title.partition(" on ")[0] for title in titles(hook)]
+    assert news == ["Regression", "Recovered", "Regression reopened", "Recovered"]
+
+
+def test_a_regression_names_only_the_series_that_are_still_slow(sqlite_store, hook):
+    slow_wire(sqlite_store)
+    triage.accept(sqlite_store, Limits(), 1, "smaller on purpose", incident=False)
+    notify(sqlite_store, configured(chat=hook.url))
+    assert titles(hook)[0].startswith("Regression on local: 3 series")
+    assert hook.messages[0]["message"].count("GB/s -> ") == 3
+
+
+def test_a_recovery_waits_for_the_end_of_its_night(sqlite_store, hook):
+    config, nights = configured(chat=hook.url), slow_wire(sqlite_store)
+    notify(sqlite_store, config)
+    nights.add_many(3)
+    run_id = nights.add(finish=False)
+    notify(sqlite_store, config)
+    assert len(hook.messages) == 1
+    with sqlite_store.write() as connection:
+        finish_run(connection, run_id, 0)
+    notify(sqlite_store, config)
+    assert titles(hook)[1] == "Recovered on local: 4 series"
+
+
 def test_a_failed_night_is_sent_once_with_its_cause_and_a_link(store, hook):
     run_id = fail_a_night(store)
     for _ in range(2):

@@ -99,6 +99,38 @@ def test_an_old_file_does_not_say_that_all_is_well(page, sqlite_store):
     assert headline(page)[0] == "stale"
 
 
+def test_a_page_that_is_left_open_turns_stale(page, sqlite_store):
+    Nights(sqlite_store, 8).add_many(8)
+    page.clock.install()
+    show(page, sqlite_store)
+    assert headline(page)[0] == "ok"
+    page.clock.fast_forward(2 * 86_400_000)
+    settle(page)
+    assert headline(page)[0] == "stale"
+
+
+def test_a_night_that_covers_less_than_it_should_is_not_green(page, sqlite_store):
+    nights = Nights(sqlite_store, 8)
+    nights.add_many(8)
+    nights.add(measure(CASES[1:2]))
+    show(page, sqlite_store)
+    assert headline(page) == ("incomplete", "15 series of the night before went unmeasured")
+    nights.add(measure((CASES[1], CASES[1].model_copy(update={"parallelism": 4}))))
+    show(page, sqlite_store)
+    assert headline(page) == ("no_baseline", "1 series fine, 1 with no baseline yet")
+
+
+def test_a_configured_pool_that_never_ran_is_not_left_out(
+    page, sqlite_store, tmp_path, monkeypatch
+):
+    pool = '[pools.{}]\nprovider = "local"\nframeworks = ["numpy"]\n'
+    (tmp_path / "config.toml").write_text(pool.format("local") + pool.format("v6e"))
+    monkeypatch.setenv("RAIDEN_PERF_CONFIG", str(tmp_path / "config.toml"))
+    Nights(sqlite_store, 8).add_many(8)
+    assert "No data from v6e yet" in show(page, sqlite_store)
+    assert headline(page) == ("stale", "No fresh data from v6e")
+
+
 def test_one_pool_failing_shows_after_another_has_passed(page, sqlite_store):
     nights = Nights(sqlite_store, 2)
     nights.add(failing(measure(), "no capacity"), pool="v6e")
@@ -108,10 +140,13 @@ def test_one_pool_failing_shows_after_another_has_passed(page, sqlite_store):
 
 
 def test_a_muted_regression_is_not_called_fine(page, sqlite_store):
-    slow_wire(sqlite_store)
+    nights = slow_wire(sqlite_store)
     triage.mute(sqlite_store, 1, datetime.now(UTC) + timedelta(days=1), "known", incident=True)
     show(page, sqlite_store)
     assert headline(page)[0] == "muted"
+    nights.add_many(2, results=measure(CASES[:1]))
+    show(page, sqlite_store)
+    assert headline(page) == ("muted", "Nothing new, but 4 series still slow under a muted alert")
 
 
 def test_a_filter_narrows_the_series_and_can_be_linked_to(page, sqlite_store):

@@ -10,7 +10,7 @@ import yaml
 
 from raiden_perf.store import open_store
 from raiden_perf.store.tables.operations import comparisons
-from tests.report.histories import CASES, HOSTILE, Nights, measure
+from tests.report.histories import CASES, HOSTILE, Nights, failing, measure
 from tests.support.needs import CHECKOUT
 
 FOLDER = CHECKOUT / "docker" / "grafana"
@@ -22,6 +22,26 @@ PASSWORD = "it's a $ecret"
 def test_everything_reads_the_provisioned_source():
     readers = [*DASHBOARD["panels"], *DASHBOARD["templating"]["list"]]
     assert {each["datasource"]["uid"] for each in readers} == {SOURCES["datasources"][0]["uid"]}
+
+
+@pytest.mark.full
+def test_last_night_is_fine_only_while_every_pool_is_fresh_whole_and_judged(postgres_url):
+    def outcome():
+        with store.read() as connection:
+            return connection.scalar(sa.text(DASHBOARD["panels"][0]["targets"][0]["rawSql"]))
+
+    with open_store() as store:
+        assert outcome() == "no baseline yet"
+        nights = Nights(store, 10)
+        nights.add_many(7)
+        assert outcome() == "stale"
+        nights.add_many(3)
+        assert outcome() == "fine"
+        nights.add(pool="v6e")
+        assert outcome() == "no baseline yet"
+        nights.add(failing(measure(), "no capacity"), pool="v6e")
+        nights.add()
+        assert outcome() == "failed"
 
 
 @pytest.fixture

@@ -79,7 +79,7 @@ def test_one_slow_night_is_named_as_suspect_and_a_steady_one_is_not(sqlite_store
     nights = Nights(sqlite_store, 9)
     assert "No regression. 12 results measured: 12 ok." in prose(sqlite_store, nights.add_many(8))
     text = prose(sqlite_store, nights.add(wire=0.8))
-    assert "SUSPECT: 4 series" in text
+    assert "SUSPECT: 4 series on local" in text
     assert "GB/s) d2d_read fp32-8x32x2x8x128-L4-P1-S2 jax" in text
     assert "No regression" not in text
 
@@ -92,8 +92,19 @@ def test_a_regression_names_its_hop_cause_and_build_until_it_is_muted(sqlite_sto
     assert "REGRESSION: 4 open alerts. 12 results measured: 8 ok, 4 regressed." in text
     triage.mute(sqlite_store, 1, datetime.now(UTC) + timedelta(days=9), "known", incident=True)
     text = prose(sqlite_store, nights.add(wire=0.8))
-    assert "MUTED: incident 1" in text
+    assert "MUTED: incident 1 on local" in text
     assert "No open alert." in text
+    text = prose(sqlite_store, nights.add_many(2, results=measure(CASES[:1])))
+    assert "No open alert. 8 results measured: 8 ok." in text
+
+
+def test_a_night_with_series_gone_or_without_a_baseline_is_not_cleared(sqlite_store):
+    nights = Nights(sqlite_store, 10)
+    nights.add_many(8, results=measure(CASES[1:3]))
+    text = prose(sqlite_store, nights.add(measure(CASES[1:2])))
+    assert "No open alert, but 1 series of the night before not measured." in text
+    text = prose(sqlite_store, nights.add(measure(CASES[1:4:2])))
+    assert "No open alert. 2 results measured: 1 ok, 1 with no baseline yet." in text
 
 
 def test_problems_are_grouped_by_cause_with_corruption_first(sqlite_store):

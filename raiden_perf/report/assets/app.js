@@ -44,6 +44,14 @@ async function navigate() {
   scrollTo(0, 0);
 }
 
+// A first screen that is left open, as on a wall, must not stay green once its data is stale.
+const countStale = () => data.pools.filter(isStale).length;
+let staleCount = countStale();
+setInterval(() => {
+  if (countStale() !== staleCount && /^#?\/?$/.test(location.hash)) navigate();
+  staleCount = countStale();
+}, 60_000);
+
 addEventListener("hashchange", navigate);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", navigate);
 navigate();

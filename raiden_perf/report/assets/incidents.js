@@ -1,12 +1,7 @@
-// Incidents: series that got slower together.
-
-const worstFirst = (incident) =>
-  incident.alerts.toSorted(
-    (a, b) => byUrgency(a, b) || Math.abs(b.change_pct) - Math.abs(a.change_pct),
-  );
+// Incidents: series that got slower together. An incident's alerts come worst first.
 
 function incidentTitle(incident) {
-  const [worst] = worstFirst(incident);
+  const [worst] = incident.alerts;
   const amount = `${incident.alerts.length > 1 ? "up to " : ""}${change(worst.change_pct)}`;
   return `Incident ${incident.id}: ${counted(incident.alerts.length, "series")}, ${amount}${incident.pool && ` on ${incident.pool}`}`;
 }
@@ -33,7 +28,7 @@ function incidentFacts(incident) {
     fact("Since", minute(incident.first_bad_at)),
     fact("Hop", incident.hop),
     fact("Cause", causeOf(incident)),
-    fact("Build", buildsOf(worstFirst(incident)[0])),
+    fact("Build", buildsOf(incident.alerts[0])),
   );
 }
 
@@ -43,7 +38,7 @@ function incidentFinding(incident) {
     incident.state === "open" ? "regressed" : null,
     link(address("incidents", incident.id), incidentTitle(incident)),
     incidentFacts(incident),
-    table(ALERT_COLUMNS, worstFirst(incident), 3),
+    table(ALERT_COLUMNS, incident.alerts, 3),
   );
 }
 
@@ -59,7 +54,7 @@ function incidentsPage(query) {
     ["Closed", "short", (incident) => (incident.closed_at ? day(incident.closed_at) : "–")],
     ["Hop", "short", (incident) => incident.hop ?? "–"],
     ["Cause", "short", (incident) => incident.cause ?? "unknown"],
-    ["Build", "text", (incident) => buildsOf(worstFirst(incident)[0])],
+    ["Build", "text", (incident) => buildsOf(incident.alerts[0])],
   ];
   const textOf = (incident) =>
     incident.alerts
@@ -137,14 +132,14 @@ async function environmentChanges(series, runs) {
 async function incidentPage(id) {
   const incident = data.incidents.find((each) => String(each.id) === id);
   if (!incident) return null;
-  const [worst] = worstFirst(incident);
+  const [worst] = incident.alerts;
   const series = seriesById.get(worst.series_id);
   const [good, bad] = [worst.last_good_run, worst.first_bad_run].map((run) => runsById.get(run));
   const actions = data.triage.filter((action) =>
     incident.alerts.some((alert) => alert.id === action.alert_id),
   );
   const evidence = [
-    ...new Set(worstFirst(incident).flatMap((alert) => [alert.cause_reason, alert.hop_reason])),
+    ...new Set(incident.alerts.flatMap((alert) => [alert.cause_reason, alert.hop_reason])),
   ].filter(Boolean);
   return [
     banner(
@@ -172,7 +167,7 @@ async function incidentPage(id) {
       [titleOf(series), " ", h("small", {}, variantOf(series)), " ", marks(series)],
       worst.first_bad_at,
     ),
-    card("Series", null, table(ALERT_COLUMNS, worstFirst(incident), 20)),
+    card("Series", null, table(ALERT_COLUMNS, incident.alerts, 20)),
     await environmentChanges(series, [good, bad]),
     actions.length && card("Triage", null, triageTable(actions)),
   ];

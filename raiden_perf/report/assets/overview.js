@@ -77,9 +77,10 @@ function seriesChanges(night) {
 
 /** Judged when the page is read, so that an old file never says that all is well. */
 const isStale = (pool) =>
-  pool.fresh_at != null && Date.now() / 1000 - pool.fresh_at > pool.stale_after_s;
+  pool.fresh_at == null || Date.now() / 1000 - pool.fresh_at > pool.stale_after_s;
 
 function staleFinding(pool) {
+  if (pool.fresh_at == null) return finding("stale", null, `No data from ${pool.name} yet`);
   return finding(
     "stale",
     null,
@@ -101,6 +102,7 @@ function headline(current, open) {
   const regressed = new Set([...alerted("open"), ...slow.map((series) => series.id)]).size;
   const stale = data.pools.filter(isStale).map((pool) => pool.name);
   const broken = current.filter((series) => look(series.state).tone === "broken").length;
+  const vanished = data.nights.flatMap((night) => night.vanished).length;
   const judged = count("ok") + count("improved");
   const subject = runs.length ? "Last night" : "The imported history";
   const outcomes = [
@@ -111,26 +113,31 @@ function headline(current, open) {
       `${counted(regressed, "series")} regressed, in ${counted(open.length, "open incident")}`,
     ],
     [broken, "failed", `${counted(broken, "series")} without a good latest value`],
-    [stale.length, "stale", `No fresh data from ${stale.join(", ")}`],
     [
       runs.some((run) => run.state === "unfinished"),
       "unfinished",
       "Last night's run has not finished",
     ],
+    [stale.length, "stale", `No fresh data from ${stale.join(", ")}`],
     [
       count("suspect"),
       "suspect",
       `No confirmed regression, but ${counted(count("suspect"), "series")} to watch`,
     ],
     [count("unjudged"), "unjudged", `${counted(count("unjudged"), "series")} not judged yet`],
+    [vanished, "incomplete", `${counted(vanished, "series")} of the night before went unmeasured`],
     [
-      count("regressed"),
+      muted.size,
       "muted",
-      `Nothing new, but ${counted(count("regressed"), "series")} still slow under a muted alert`,
+      `Nothing new, but ${counted(muted.size, "series")} still slow under a muted alert`,
     ],
     [count("excluded"), "excluded", "Last night was excluded, so it was not judged"],
     [!judged, "no_baseline", "No baseline yet"],
-    [count("no_baseline"), "ok", `${subject} is fine where there is a baseline`],
+    [
+      count("no_baseline"),
+      "no_baseline",
+      `${counted(judged, "series")} fine, ${count("no_baseline")} with no baseline yet`,
+    ],
     [true, "ok", `${subject} is fine`],
   ];
   return outcomes.find(([holds]) => holds).slice(1);
@@ -250,7 +257,7 @@ function overviewPage() {
       ),
     );
   const advice = {
-    no_baseline: `A series is judged once it has ${data.min_nights} earlier nights. Until then, nothing here says that it is as fast as it was.`,
+    no_baseline: `A series is judged once it has ${data.min_nights} earlier nights. Until then, nothing says that it is as fast as it was.`,
     unjudged: ["Judge them with ", command("raiden-perf check")],
   }[state];
   const reads = currentReads();

@@ -62,11 +62,12 @@ const STATES = {
   suspect: ["?", "suspect", "warn"],
   inconclusive: ["?", "inconclusive", "warn"],
   unfinished: ["…", "unfinished", "warn"],
+  incomplete: ["!", "incomplete", "warn"],
   unjudged: ["·", "not judged", "warn"],
   muted: ["▽", "muted", "plain"],
+  no_baseline: ["○", "no baseline yet", "plain"],
   improved: ["▲", "improved", "good"],
   faster: ["▲", "faster", "good"],
-  no_baseline: ["○", "no baseline yet", "plain"],
   ok: ["✓", "ok", "good"],
   same: ["✓", "same", "good"],
   recovered: ["✓", "recovered", "good"],
@@ -107,6 +108,5 @@ const HOPS = { d2h: "Sender D2H", wire: "Wire (h2h)", h2d: "Receiver H2D" };
 const CAUSES = {
   build: "the build",
   environment: "the machine or network, not the build",
-  noise: "noise",
 };
 const causeOf = (item) => CAUSES[item.cause] ?? "not known";
