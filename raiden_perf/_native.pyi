@@ -200,7 +200,9 @@ class Link:
 class Listen:
     """One address that a server listens on; its connections run on ``numa_node``."""
 
-    def __init__(self, address: str = "127.0.0.1", port: int = 0, *, numa_node: int = -1) -> None: ...
+    def __init__(
+        self, address: str = "127.0.0.1", port: int = 0, *, numa_node: int = -1
+    ) -> None: ...
 
 @final
 class TransferReport:

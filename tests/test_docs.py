@@ -30,7 +30,8 @@ def test_its_links_lead_somewhere(page):
 
 @each_page
 def test_its_commands_exist(page):
-    named = re.findall(r"(?:^ *|`)raiden-perf ([a-z]+)", page.read_text(), re.MULTILINE)
+    code = re.findall(r"```.*?```|`[^`]+`", page.read_text(), re.DOTALL)
+    named = re.findall(r"(?:^[ $]*|`)raiden-perf ([a-z]+)", "\n".join(code), re.MULTILINE)
     assert set(named) <= COMMANDS.keys()
 
 

@@ -62,7 +62,7 @@ class StepTrigger(BaseTrigger):
     """Repeats a step until it has nothing to wait for."""
 
     def __init__(self, step: str, target: dict[str, str]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.step = step
         self.target = target
 
