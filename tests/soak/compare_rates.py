@@ -24,7 +24,7 @@ CASE = {
     "dtype": "fp32",
     "shape": [32, 32, 2, 8, 128],
     "num_layers": 4,
-    "sampling": {"budget_s": 0.15, "min_samples": 9, "warmups": 2},
+    "sampling": {"budget_s": 0.15, "min_samples": 9, "max_samples": 500, "warmups": 2},
 }
 
 

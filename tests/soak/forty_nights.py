@@ -27,7 +27,7 @@ NIGHTS, SLOW_LINK, RESTORED, SLOW_BUILD = 40, 21, 27, 35
 LINK, SLOWER_LINK = "2000mbit", "1700mbit"
 H2D_SPEED = 0.7
 
-SAMPLING = {"budget_s": 0.6, "min_samples": 9, "warmups": 2}
+SAMPLING = {"budget_s": 0.6, "min_samples": 9, "max_samples": 500, "warmups": 2}
 SIZES = {"num_layers": 4, "sampling": SAMPLING}
 SHAPE = {"dtype": "fp32", "shape": [32, 32, 2, 8, 128], **SIZES}
 CASES = [
