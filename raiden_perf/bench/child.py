@@ -97,7 +97,7 @@ def _preflight(stage: Stage, pair: Pair) -> Iterator[Finding]:
     for framework in job.frameworks:
         if framework not in probed_frameworks(job):
             yield from checks.check_installed(framework, "cpu")
-    yield from checks.check_host(job.cases, pair, stage.folder)
+    yield from checks.check_host(job.cases + job.later_cases, pair, stage.folder)
 
 
 def _tell_all(findings: Iterable[Finding], tell: Tell) -> list[Finding]:

@@ -31,6 +31,8 @@ class Job(Model):
     #: Check the host and the link first, and measure only if no finding is an error.
     preflight: bool = False
     cases: tuple[Case, ...] = ()
+    #: The cases of the jobs that will follow a preflight, which checks that they fit in memory.
+    later_cases: tuple[Case, ...] = ()
     frameworks: tuple[Framework, ...] = ("numpy",)
     settings: WorkerSettings = WorkerSettings()
     #: This side's own address, which it listens on. The provider sets it.

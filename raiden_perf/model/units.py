@@ -25,10 +25,6 @@ def format_value(value: float | None, unit: str) -> str:
     return f"{_digits(value / divisor)} {label}".rstrip()
 
 
-def format_rate(bytes_per_s: float) -> str:
-    return format_value(bytes_per_s, "B/s")
-
-
 def format_gbps(bytes_per_s: float) -> str:
     return format_value(bytes_per_s * 8 / 1e9, "Gbps")
 

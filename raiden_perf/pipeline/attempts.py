@@ -48,7 +48,7 @@ def pursue(work: PoolRun, errand: Errand, until: AttemptState = "ended") -> Wait
             return None
         if last and last.state != "ended":
             waiting = _advance(work, last)
-        elif (cases := _cases_left(work, errand)) or not (last and errand.cases):
+        elif (cases := _cases_left(work, errand, last)) or not (last and errand.cases):
             waiting = _create(work, errand, cases, last)
         else:
             return None
@@ -66,9 +66,15 @@ def wind_up(work: PoolRun) -> None:
             _end(work, attempt)
 
 
-def _cases_left(work: PoolRun, errand: Errand) -> tuple[Case, ...]:
-    finished = {slot for slot, status in _statuses(work, errand).items() if status != "failed"}
-    return tuple(case for case in errand.cases if not finished.issuperset(case.slots()))
+def _cases_left(work: PoolRun, errand: Errand, last: Attempt | None) -> tuple[Case, ...]:
+    statuses = _statuses(work, errand)
+    finished = {slot for slot, status in statuses.items() if status != "failed"}
+    left = [case for case in errand.cases if not finished.issuperset(case.slots())]
+    # The case that was cut short goes last: if it kills its worker again, it costs no other case.
+    unreported = {case.label for case in left if not statuses.keys() >= set(case.slots())}
+    tried = [case.label for case in last.cases] if last else []
+    cut_short = next((label for label in tried if label in unreported), None)
+    return tuple(sorted(left, key=lambda case: case.label == cut_short))
 
 
 def _statuses(work: PoolRun, errand: Errand | Attempt) -> dict[Slot, Status]:
@@ -175,11 +181,13 @@ def _start(
             "this machine's secret is not that of the machine that began the attempt; "
             f"give every machine of the deployment the same ${SECRET_VARIABLE}"
         )
+    is_preflight = attempt.purpose == "preflight"
     job = Job(
         attempt_id=attempt.id,
         role=role,
-        preflight=attempt.purpose == "preflight",
+        preflight=is_preflight,
         cases=attempt.cases,
+        later_cases=work.assignment.cases if is_preflight else (),
         frameworks=work.settings.frameworks,
         settings=WorkerSettings(**work.settings.model_dump(include={*WorkerSettings.model_fields})),
         sender_address=sender_address,

@@ -20,6 +20,7 @@ from tests.support.pipeline import (
     configure,
     hasten,
     query,
+    running_first,
     statuses,
 )
 from tests.support.pools import site
@@ -27,6 +28,19 @@ from tests.support.waiting import wait_for
 
 full = pytest.mark.full
 BOTH_SIDES = ["receiver", "sender"]
+DIE_ON_8_KIB_BLOCKS = """
+import os, signal
+from raiden_perf import _native
+
+verify = _native.verify_pattern
+
+def die_or_verify(cache, *args, **kwargs):
+    if cache.block_bytes == 8192:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return verify(cache, *args, **kwargs)
+
+_native.verify_pattern = die_or_verify
+"""
 
 
 @pytest.fixture
@@ -68,6 +82,15 @@ def test_a_killed_sender_is_retried_as_a_pair_on_the_cases_left(pool_on):
     assert_mended(night, night.finish(), "the sender died")
     assert [case.name for case in night.attempts()[1].cases] == [ENDLESS_NAME]
     assert night.logs(attempt=1) == BOTH_SIDES
+
+
+def test_a_case_that_always_kills_its_worker_costs_no_other_case(pool_on, tmp_path):
+    deadly = QUICK_CASE | {"block_size": 8192}
+    pool_on("local", [deadly, QUICK_CASE], env=running_first(tmp_path, DIE_ON_8_KIB_BLOCKS))
+    outcome = Night().finish()
+    assert outcome.status == ExitStatus.FAILED
+    assert "killed by SIGKILL" in outcome.cause
+    assert statuses() == [(QUICK_NAME, "ok"), ("8KiBx4-L1-P1", "missing")]
 
 
 def test_a_killed_receiver_fails_the_night_when_no_attempt_is_left(pool_on):

@@ -72,6 +72,15 @@ def test_an_absent_device_fails_the_preflight_once(tmp_path, monkeypatch):
     assert statuses() == [(QUICK_NAME, "missing")]
 
 
+def test_a_case_too_large_for_the_hosts_fails_the_preflight(tmp_path, monkeypatch):
+    huge = QUICK_CASE | {"num_layers": 64, "num_blocks": 2**14, "block_size": 2**19}
+    configure(tmp_path, monkeypatch, [QUICK_CASE, huge])
+    night = Night()
+    outcome = night.finish()
+    assert (outcome.status, "GiB of memory" in outcome.cause) == (ExitStatus.FAILED, True)
+    assert (len(night.attempts("preflight")), night.attempts()) == (1, [])
+
+
 def test_bad_params_are_a_failed_run(tmp_path, monkeypatch):
     configure(tmp_path, monkeypatch)
     with pytest.raises(RaidenPerfError, match="did you mean 'build'"):
