@@ -171,8 +171,13 @@ class Detector:
         else:
             change = scale.change_pct(night.value, alert.baseline)
             judgement = Judgement("regressed", len(alert.before), alert.baseline, change_pct=change)
+        judgement.recovering = judgement.verdict == "ok" and self._is_past_halfway(alert, night)
         judgement.verdict, judgement.alert_kind, judgement.missed = "regressed", alert.kind, missed
         return judgement
+
+    def _is_past_halfway(self, alert: Alert, night: Night) -> bool:
+        halfway = (self._level(alert.baseline) + self._level(alert.value)) / 2
+        return self._level(night.value) < halfway and not self._past_floor(night.value)
 
     def _follow_step(self, tonight: Judgement, sigma: float) -> None:
         """Start a new regime at a confirmed step, with an alert if it is for the worse."""

@@ -27,6 +27,8 @@ class Judgement:
     #: alert this is the level that the series had fallen to, not the baseline.
     missed: float | None = None
     alert_kind: AlertKind | None = None
+    #: Under an open alert, tonight is nearer to the old baseline than to the bad level.
+    recovering: bool = False
     #: Someone accepted this night's level as the new baseline.
     accepted: bool = False
 
@@ -66,6 +68,8 @@ def sentence(judgement: Judgement) -> str:
         return f"{verdict.capitalize()}: {change} its floor."
     position = f"{verdict.capitalize()}: {change} the median of {nights}"
     noise = "" if judgement.noise_pct is None else f" (noise {judgement.noise_pct:.1f}%)"
+    if judgement.recovering:
+        return f"{position}{noise}; tonight is better, and more such nights would close the alert."
     if judgement.alert_kind:
         return f"{position}, {_WHY_REGRESSED[judgement.alert_kind]}{noise}."
     if verdict == "suspect":

@@ -13,7 +13,7 @@ from raiden_perf.report.incidents import Alert, Incident, read_incidents
 from raiden_perf.report.night import Figure, Night, marks, read_night
 from raiden_perf.report.reads import find_reads
 from raiden_perf.report.tables import COLOURS, case_label, grouped, pool_tables
-from raiden_perf.report.text import change_in_words, counted, minute, one_line
+from raiden_perf.report.text import change_in_words, counted, minute, one_line, percent
 from raiden_perf.store import Store
 from raiden_perf.store.tables.judgement import incidents
 
@@ -107,6 +107,7 @@ def _failures(night: Night) -> Iterator[_Finding]:
 
 
 def _changes(night: Night, open_incidents: list[Incident]) -> Iterator[_Finding]:
+    tonight = {figure.id: figure.change_pct for figure in night.figures}
     for incident in open_incidents:
         alerts = incident.open_alerts
         facts = (
@@ -118,7 +119,8 @@ def _changes(night: Night, open_incidents: list[Incident]) -> Iterator[_Finding]
             f"see `raiden-perf alerts show {alerts[0].id}`",
         )
         state = "regressed" if incident.state == "open" else "muted"
-        yield state, "; ".join(filter(None, facts)), [_change_line(alert) for alert in alerts]
+        lines = [_change_line(each) + _since(each, tonight.get(each.series_id)) for each in alerts]
+        yield state, "; ".join(filter(None, facts)), lines
     meanings = {"suspect": "worse than usual, not confirmed", "improved": "better than before"}
     for state, meaning in meanings.items():
         changed = (figure for figure in night.figures if figure.state == state)
@@ -138,6 +140,13 @@ def _change_line(row: Figure | Alert) -> str:
             (change_in_words(row), row.benchmark, case_label(row, row.framework), side, metric),
         )
     )
+
+
+def _since(alert: Alert, tonight_pct: float | None) -> str:
+    """An alert outlasts the first good nights, which would else look like a mistake."""
+    if tonight_pct is None or not alert.change_pct or tonight_pct / alert.change_pct >= 0.5:
+        return ""
+    return f"; tonight {percent(tonight_pct)}, not yet confirmed as a recovery"
 
 
 def _rerun(figure: Figure) -> str:

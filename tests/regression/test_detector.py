@@ -118,6 +118,13 @@ def test_a_constant_series_ignores_changes_below_the_minimum_effect():
     assert alerts([100] * 20 + [96] * 30, min_effect_pct=5) == []
 
 
+@pytest.mark.parametrize(("higher", "bad"), [(True, 85), (False, 115)])
+def test_good_nights_under_an_open_alert_say_that_they_count_towards_closing_it(higher, bad):
+    found = judged(noisy((100, 20), (bad, 6), (100, 3)), higher=higher)[25:]
+    assert [each.verdict for each in found] == ["regressed"] * 3 + ["ok"]
+    assert ["would close the alert" in sentence(each) for each in found] == [0, 1, 1, 0]
+
+
 def test_zeros_are_values_like_any_other():
     assert set(verdicts([0.0] * 30)[5:]) == {"ok"}
     assert verdicts([5.0] * 10 + [0.0])[-1] == "regressed"

@@ -98,6 +98,14 @@ def test_a_regression_names_its_hop_cause_and_build_until_it_is_muted(sqlite_sto
     assert "No open alert. 8 results measured: 8 ok." in text
 
 
+def test_a_good_night_under_an_open_alert_is_told_from_a_bad_one(sqlite_store):
+    nights = slow_wire(sqlite_store)
+    assert "recovery" not in prose(sqlite_store, "night-11")
+    text = prose(sqlite_store, nights.add())
+    assert text.count("not yet confirmed as a recovery") == 4
+    assert "REGRESSION: 4 open alerts." in text
+
+
 def test_a_night_with_series_gone_or_without_a_baseline_is_not_cleared(sqlite_store):
     nights = Nights(sqlite_store, 10)
     nights.add_many(8, results=measure(CASES[1:3]))
