@@ -78,7 +78,14 @@ def _refresh(connection: sa.Connection, incident_id: int) -> None:
 def _incident_for(
     connection: sa.Connection, alert: AlertRow, cause: str, nights: Sequence[Row]
 ) -> int:
-    """The incident that began on about the same night for no other cause, else a new one."""
+    """That of the same slower build, or of about the same night and no other cause, or new."""
+    if cause == "build":
+        # Reruns may need several nights to prove all that one build has slowed.
+        for other in read_alerts(
+            connection, state="open", cause="build", first_bad_build=alert.first_bad_build
+        ):
+            if other.pool == alert.pool and other.incident_id:
+                return other.incident_id
     times = sorted(night.measured_at.timestamp() for night in nights)
     night_s = median([later - earlier for earlier, later in pairwise(times)] or [0])
     reach = timedelta(seconds=_TOGETHER_NIGHTS * night_s)

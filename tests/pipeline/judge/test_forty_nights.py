@@ -101,6 +101,30 @@ def live_through_it_all(store, seed):
     assert incidents_after(1, "good") == [repaired, ("closed", "h2d", "build")]
 
 
+def test_series_that_one_build_slowed_are_one_incident_however_late_each_is_proved(sqlite_store):
+    pool, machine = Pool(sqlite_store), Machine(seed=0)
+    for _ in range(10):
+        live_a_night(pool, machine, "good")
+    for night in range(6):
+        run_id = pool.night(machine.measure("slow"), build="slow")
+        slowed = ("sender",) if night < 5 else ("sender", "receiver")
+        suspects = [
+            suspect
+            for suspect in judge.suspects(pool.store, run_id, "local")
+            if (suspect.slot.engine, suspect.slot.metric) == ("native", "h2d_bandwidth")
+        ]
+        steady = {suspect.slot: dict.fromkeys(range(6), 8e9) for suspect in suspects}
+        new = {
+            slot: dict.fromkeys(range(6), 5e9) if slot.role in slowed else {0: 5e9}
+            for slot in steady
+        }
+        findings = judge.weigh(suspects, new, steady, pool.limits)
+        judge.record_confirmations(pool.store, pool.limits, findings)
+    first, second = judge.open_alerts(sqlite_store)
+    assert (second.first_bad_at - first.first_bad_at).days > 3
+    assert first.incident_id == second.incident_id
+
+
 @pytest.mark.full
 def test_each_event_is_one_incident_with_its_hop_and_cause(store):
     live_through_it_all(store, seed=0)
