@@ -12,7 +12,7 @@ from raiden_perf.model.config import Config
 from raiden_perf.model.pools import PoolBase
 from raiden_perf.report.history import History
 from raiden_perf.report.incidents import Incident, read_incidents
-from raiden_perf.report.night import STATES, Figure, Night, marks, read_night
+from raiden_perf.report.night import STATES, Figure, Night, is_uncleared, marks, read_night
 from raiden_perf.report.packing import COLUMNS, PLANES
 from raiden_perf.report.reads import find_reads
 from raiden_perf.report.run_details import pack_run
@@ -106,7 +106,13 @@ def _describe_series(figure: Figure, is_current: bool, history: History) -> dict
         state = "vanished"
     elif figure.kind in ("confirm", "build_check") and state == "unjudged":
         state = "measured"
-    return {**figure._asdict(), "state": state, "current": is_current, "marks": marks(figure)}
+    return {
+        **figure._asdict(),
+        "state": state,
+        "current": is_current,
+        "uncleared": state == "ok" and is_uncleared(figure),
+        "marks": marks(figure),
+    }
 
 
 def _describe_night(night: Night) -> dict[str, Any]:

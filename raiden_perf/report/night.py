@@ -93,6 +93,11 @@ def marks(figure: Figure) -> list[str]:
     return [mark for mark, holds in found.items() if holds]
 
 
+def is_uncleared(figure: Figure) -> bool:
+    """Within a limit too wide to vouch for its new build, which the reruns did not either."""
+    return bool(figure.state == "ok" and figure.rerun_cause == "unknown")
+
+
 def worst_state(figures: Iterable[Figure]) -> str:
     return str(min((figure.state for figure in figures), key=STATES.index))
 

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from raiden_perf.errors import ExitStatus
 from raiden_perf.report.incidents import Alert, Incident, read_incidents
-from raiden_perf.report.night import Figure, Night, marks, read_night
+from raiden_perf.report.night import Figure, Night, is_uncleared, marks, read_night
 from raiden_perf.report.reads import find_reads
 from raiden_perf.report.tables import COLOURS, case_label, grouped, pool_tables
 from raiden_perf.report.text import change_in_words, counted, minute, one_line, percent
@@ -128,6 +128,12 @@ def _changes(night: Night, open_incidents: list[Incident]) -> Iterator[_Finding]
             figures.sort(key=lambda figure: -abs(figure.change_pct or 0))
             heading = f"{state.upper()}: {counted(len(figures), 'series')} on {pool} {meaning}"
             yield state, heading, [_change_line(each) + _rerun(each) for each in figures]
+    for pool, figures in grouped(filter(is_uncleared, night.figures), lambda f: f.pool).items():
+        heading = (
+            f"NOT CLEARED: the new build on {pool}, in {counted(len(figures), 'series')} too "
+            "noisy for tonight's reruns; `raiden-perf compare` takes longer"
+        )
+        yield "suspect", heading, [f"{_change_line(each)}. {each.rerun_reason}" for each in figures]
 
 
 def _change_line(row: Figure | Alert) -> str:
@@ -197,6 +203,8 @@ def _outcome(night: Night, open_incidents: list[Incident]) -> tuple[str, str]:
         return "", f"No baseline yet: {measured} and verified; {why}.{caveat}"
     if counts.keys() & {"unjudged", "regressed", "suspect"} or open_incidents or not counts:
         return "suspect", f"No open alert. {summary}"
+    if any(map(is_uncleared, night.figures)):
+        return "suspect", f"No open alert, but the new build is not cleared. {summary}"
     if night.vanished:
         gone = counted(len(night.vanished), "series")
         return "suspect", f"No open alert, but {gone} of the night before not measured. {summary}"

@@ -7,6 +7,7 @@ from raiden_perf.errors import ExitStatus
 from raiden_perf.model.cases import D2dReadCase, DmaCase, H2hCase, without_value
 from raiden_perf.model.limits import Limits
 from raiden_perf.model.results import Result, ResultDocument
+from raiden_perf.pipeline import judge
 from raiden_perf.pipeline.judge import judge_run, open_alerts
 from raiden_perf.stats import summarise
 from raiden_perf.store.measurements import Batch, ingest
@@ -108,6 +109,18 @@ def slow_wire(store):
     nights.add_many(8)
     nights.add_many(4, wire=0.8, kernel="6.2")
     return nights
+
+
+def uncleared_build(store):
+    """A new build on a night so noisy that neither it nor its three reruns can clear it."""
+    nights = Nights(store, 13)
+    for night in range(12):
+        nights.add(measure(CASES[1:2], noise=0, wire=1 + 0.1 * (night % 3 - 1)))
+    run_id = nights.add(measure(CASES[1:2], noise=0, wire=0.9), build="b2")
+    [suspect] = found = judge.suspects(store, run_id, "local")
+    new, old = ({suspect.slot: dict(enumerate(rates))} for rates in ([3, 5, 2], [4, 4, 4]))
+    judge.record_confirmations(store, Limits(), judge.weigh(found, new, old, Limits()))
+    return run_id
 
 
 def failing(results, reason, benchmark="h2h", status="failed"):

@@ -15,7 +15,15 @@ from raiden_perf.report.text import page_link
 from raiden_perf.store.measurements import Batch, ingest
 from raiden_perf.store.runs import finish_run, start_run
 from raiden_perf.store.tables.operations import comparisons
-from tests.report.histories import CASES, HOSTILE, Nights, failing, measure, slow_wire
+from tests.report.histories import (
+    CASES,
+    HOSTILE,
+    Nights,
+    failing,
+    measure,
+    slow_wire,
+    uncleared_build,
+)
 from tests.support.screenshot import settle
 from tests.support.telemetry import result, store_night
 
@@ -63,6 +71,15 @@ def test_the_first_screen_leads_from_a_regression_to_its_evidence_offline(page, 
     assert "kernel 6.1 6.2" in text
     assert len(traces(page)["Regressed"]["x"]) == 2
     assert [url for url in requests if not url.startswith("file:")] == []
+
+
+def test_the_first_screen_names_a_build_that_reruns_could_not_clear(page, sqlite_store):
+    uncleared_build(sqlite_store)
+    assert "could not clear the new build in 1 series" in show(page, sqlite_store)
+    assert headline(page) == (
+        "suspect",
+        "No confirmed regression, but the new build is not cleared",
+    )
 
 
 def test_the_first_screen_is_green_only_after_a_complete_judged_night(page, sqlite_store):

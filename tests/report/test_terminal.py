@@ -8,7 +8,15 @@ from raiden_perf.model.suites import load_suite
 from raiden_perf.pipeline.judge import triage
 from raiden_perf.report.terminal import print_run
 from raiden_perf.store.runs import finish_run, plan_slots, start_run
-from tests.report.histories import CASES, HOSTILE, Nights, failing, measure, slow_wire
+from tests.report.histories import (
+    CASES,
+    HOSTILE,
+    Nights,
+    failing,
+    measure,
+    slow_wire,
+    uncleared_build,
+)
 from tests.support.telemetry import store_night
 
 
@@ -104,6 +112,13 @@ def test_a_good_night_under_an_open_alert_is_told_from_a_bad_one(sqlite_store):
     text = prose(sqlite_store, nights.add())
     assert text.count("not yet confirmed as a recovery") == 4
     assert "REGRESSION: 4 open alerts." in text
+
+
+def test_a_new_build_that_the_reruns_could_not_clear_is_not_called_fine(sqlite_store):
+    text = prose(sqlite_store, uncleared_build(sqlite_store))
+    assert "NOT CLEARED: the new build on local, in 1 series" in text
+    assert "in 3 rounds the new build is 22.3% slower" in text
+    assert "No open alert, but the new build is not cleared. 1 result measured: 1 ok." in text
 
 
 def test_a_night_with_series_gone_or_without_a_baseline_is_not_cleared(sqlite_store):

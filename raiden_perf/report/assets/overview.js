@@ -124,6 +124,11 @@ function headline(current, open) {
       "suspect",
       `No confirmed regression, but ${counted(count("suspect"), "series")} to watch`,
     ],
+    [
+      current.some((series) => series.uncleared),
+      "suspect",
+      "No confirmed regression, but the new build is not cleared",
+    ],
     [count("unjudged"), "unjudged", `${counted(count("unjudged"), "series")} not judged yet`],
     [vanished, "incomplete", `${counted(vanished, "series")} of the night before went unmeasured`],
     [
@@ -205,6 +210,7 @@ function overviewPage() {
   const current = data.series.filter((series) => series.current);
   const open = data.incidents.filter((incident) => incident.state === "open");
   const suspects = current.filter((series) => series.state === "suspect").sort(byChange);
+  const uncleared = current.filter((series) => series.uncleared).sort(byChange);
   const findings = present([
     data.nights.map(problemFindings),
     open.map(incidentFinding),
@@ -227,6 +233,13 @@ function overviewPage() {
         null,
         `${counted(suspects.length, "series")} worse than usual, not confirmed`,
         table(SERIES_COLUMNS, suspects, 3),
+      ),
+    uncleared.length &&
+      finding(
+        "suspect",
+        "not cleared",
+        `The reruns could not clear the new build in ${counted(uncleared.length, "series")}`,
+        table(SERIES_COLUMNS, uncleared, 3),
       ),
     data.incidents.filter((incident) => incident.state === "muted").map(incidentFinding),
     data.nights.map(seriesChanges),
