@@ -225,4 +225,5 @@ def _end(work: PoolRun, attempt: Attempt) -> None:
 
 
 def _waiting(attempt: Attempt, detail: str) -> Waiting:
-    return Waiting(detail, seconds_since(attempt.created_at))
+    is_measuring = attempt.state == "running" and bool(attempt.cases)
+    return Waiting(detail, seconds_since(attempt.created_at), is_measuring)

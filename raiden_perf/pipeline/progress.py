@@ -6,6 +6,10 @@ from dataclasses import dataclass
 log = logging.getLogger("raiden_perf.progress")
 log.setLevel(logging.INFO)
 
+# Asking a host starts a process there. Several a second would halve a small host's copy rate
+# for most of a short case; this way they touch too few samples to move a median.
+_SHORTEST_POLL_S, _SHORTEST_POLL_WHILE_MEASURING_S, _LONGEST_POLL_S = 0.25, 2, 10
+
 _last_told: dict[str, str] = {}
 
 
@@ -16,6 +20,7 @@ class Waiting:
     detail: str
     #: How long this piece of work has been under way, where a step has many.
     elapsed_s: float | None = None
+    is_measuring: bool = False
 
 
 def tell(pool: str, message: str) -> None:
@@ -28,4 +33,5 @@ def tell(pool: str, message: str) -> None:
 def poll_interval_s(waiting: Waiting, waited_s: float) -> float:
     """Ever longer, since asking a host takes processor time from what it is measuring."""
     elapsed_s = waited_s if waiting.elapsed_s is None else waiting.elapsed_s
-    return min(max(elapsed_s / 8, 0.25), 10)
+    shortest_s = _SHORTEST_POLL_WHILE_MEASURING_S if waiting.is_measuring else _SHORTEST_POLL_S
+    return min(max(elapsed_s / 8, shortest_s), _LONGEST_POLL_S)

@@ -1,5 +1,6 @@
 import json
 import sqlite3
+from dataclasses import replace
 from textwrap import indent
 
 import pytest
@@ -8,6 +9,7 @@ from raiden_perf.errors import ExitStatus, RaidenPerfError
 from raiden_perf.model.requests import NightlyRequest
 from raiden_perf.pipeline import closing, planning
 from raiden_perf.pipeline.context import run_dir
+from raiden_perf.pipeline.progress import Waiting, poll_interval_s
 from raiden_perf.pipeline.tokens import attempt_token
 from tests.support.cli import cli
 from tests.support.pipeline import (
@@ -159,3 +161,12 @@ def test_doctor_goes_on_without_the_database(tmp_path, monkeypatch):
     assert done.returncode == 3
     assert "damaged.db" in errors[0]
     assert "tpu" in errors[1]
+
+
+def test_hosts_are_asked_seldom_while_they_measure(tmp_path, monkeypatch):
+    configure(tmp_path, monkeypatch, [ENDLESS_CASE])
+    night = Night().start()
+    measuring = night.poke("await_pair")
+    night.take("release")
+    assert poll_interval_s(replace(measuring, elapsed_s=0), 0) == 2
+    assert poll_interval_s(Waiting("installing"), 0) == 0.25
