@@ -14,22 +14,37 @@ import pytest
 
 import tests.conftest  # noqa: F401 (keeps the frameworks away from the cloud's metadata server)
 from raiden_perf.model.requests import BuildCheckRequest
+from raiden_perf.pipeline import steps
+from raiden_perf.pipeline.context import PoolRun
+from raiden_perf.store import open_store
 from tests.support.pipeline import Night, configure, query
 from tests.support.wheels import good_and_slow_wheels
 
 SLOWER_CHECKS, SAME_CHECKS = 10, 20
-BUDGET_S = 45
+# About 20 and 10 rounds of each build. The default allows all 40, which would take three hours.
+SLOWER_BUDGET_S, SAME_BUDGET_S = 200, 90
 CASE = {
     "benchmark": "dma",
     "dtype": "fp32",
     "shape": [32, 32, 2, 8, 128],
     "num_layers": 4,
-    "sampling": {"budget_s": 0.15, "min_samples": 9, "max_samples": 500, "warmups": 2},
+    "baselines": False,
+    "sampling": {"budget_s": 0.6, "min_samples": 9, "max_samples": 500, "warmups": 2},
 }
 
 
-def check(new, old):
-    run = Night(BuildCheckRequest, build=str(new), against=str(old), budget_s=BUDGET_S)
+class PacedNight(Night):
+    """Asks the hosts as seldom as the DAG does, since asking disturbs what they measure."""
+
+    def take(self, *names):
+        for name in names:
+            with open_store() as store:
+                steps.finish(name, PoolRun.load(store, self.run_id, self.pool))
+        return self
+
+
+def check(new, old, budget_s):
+    run = PacedNight(BuildCheckRequest, build=str(new), against=str(old), budget_s=budget_s)
     outcome = run.finish(work=("lease", "provision", "compare"), then=("ingest",))
     rows = query(
         "SELECT metric, outcome, ratio, rounds FROM v_comparisons "
@@ -45,8 +60,8 @@ def main(folder):
     os.environ["RAIDEN_PERF_HOME"] = str(folder / "home")
     with pytest.MonkeyPatch.context() as patch:
         configure(folder, patch, [CASE], extra={"builds": {"allow": ["builds"]}})
-        slower = Counter(check(slow, good) for _ in range(SLOWER_CHECKS))
-        same = Counter(check(good, good) for _ in range(SAME_CHECKS))
+        slower = Counter(check(slow, good, SLOWER_BUDGET_S) for _ in range(SLOWER_CHECKS))
+        same = Counter(check(good, good, SAME_BUDGET_S) for _ in range(SAME_CHECKS))
     print(f"15 % slower: found {slower['REGRESSION']} of {SLOWER_CHECKS} times")
     print(f"against itself: called slower {same['REGRESSION']} of {SAME_CHECKS} times")
     return slower["REGRESSION"] >= 0.9 * SLOWER_CHECKS and same["OK"] >= 0.95 * SAME_CHECKS
