@@ -81,6 +81,12 @@ class PodJob:
         return _describe(waiting) if waiting.get("reason") in HOPELESS else ""
 
     @property
+    def could_not_execute(self) -> bool:
+        """Whether the container ended because its command is absent, or is no program."""
+        ended = self.state("terminated") or {}
+        return ended.get("exitCode") in (126, 127) or ended.get("reason") == "StartError"
+
+    @property
     def ending(self) -> str:
         """The cluster's account of how the pod ended."""
         ended = self.state("terminated")

@@ -188,12 +188,15 @@ class KubernetesProvider:
         if job.disruption:
             raise HostLostError(f"the Job {job.name} is lost: {job.disruption}")
         if job.hopeless or job.has_ended:
-            cause = job.hopeless or job.ending
-            raise RunError(f"cannot run {self._pool.python} in {self._pool.image}: {cause}")
+            raise self._cannot_run(job)
         obstacle = job.obstacle(self._namespace)
         if job.age_s > self._pool.capacity_timeout_s:
             raise NoCapacityError(f"no capacity for {job.name} in {job.age_s:.0f} s: {obstacle}")
         return Acquisition(False, f"{job.name}: {obstacle}")
+
+    def _cannot_run(self, job: PodJob) -> RunError:
+        cause = job.hopeless or job.ending
+        return RunError(f"cannot run {self._pool.python} in {self._pool.image}: {cause}")
 
     def _starting(self, worker: PodJob) -> WorkerStatus:
         if worker.hopeless:
@@ -207,6 +210,9 @@ class KubernetesProvider:
         holder = jobs.get(slot.name)
         if not holder or holder.is_being_deleted:
             raise HostLostError(f"the Job {slot.name}, which held a node, is gone")
+        # A scout that was seen running for a moment has not proved that the Python is there.
+        if holder.could_not_execute:
+            raise self._cannot_run(holder)
         if holder.disruption or holder.has_ended:
             cause = holder.disruption or holder.ending
             raise HostLostError(f"the node of {slot.name} is lost: {cause}")
