@@ -68,7 +68,9 @@ ROUNDS = "SELECT build FROM measurements GROUP BY round, build ORDER BY round"
 def test_a_slower_build_is_regressed_that_night(wheels, tmp_path, monkeypatch, sqlite_store):
     good, slow = wheels
     extra = {"builds": {"allow": [good.parents[1]]}, "limits": {"collapse_pct": 100}}
-    configure(tmp_path, monkeypatch, [DMA], extra=extra, confirm_budget_s=60)
+    # Rounds end the reruns, not time: a busy machine must not get fewer.
+    monkeypatch.setattr("raiden_perf.pipeline.rounds.MAX_ROUNDS", 10)
+    configure(tmp_path, monkeypatch, [DMA], extra=extra, confirm_budget_s=900)
     first = Night(build=str(good))
     assert first.finish().status == ExitStatus.OK
     with open_store() as store, store.read() as connection:

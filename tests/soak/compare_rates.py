@@ -2,7 +2,8 @@
 
     python -m tests.soak.compare_rates FOLDER
 
-Both builds are real wheels. The checks take the DAG's steps without Airflow, to save time.
+First, a night's reruns must blame the slower build. Both builds are real wheels.
+The checks take the DAG's steps without Airflow, to save time.
 """
 
 import os
@@ -23,6 +24,7 @@ from tests.support.wheels import good_and_slow_wheels
 SLOWER_CHECKS, SAME_CHECKS = 10, 20
 # About 20 and 10 rounds of each build. The default allows all 40, which would take three hours.
 SLOWER_BUDGET_S, SAME_BUDGET_S = 200, 90
+GOOD_NIGHTS = 6
 CASE = {
     "benchmark": "dma",
     "dtype": "fp32",
@@ -55,16 +57,28 @@ def check(new, old, budget_s):
     return outcome.status.name
 
 
+def confirm(new, old):
+    """What the reruns of a night with the new build blame, after a history of the old one."""
+    for build in [old] * GOOD_NIGHTS + [new]:
+        PacedNight(build=str(build)).finish()
+    blamed = {tuple(row) for row in query("SELECT hop, cause FROM v_alerts")}
+    print(f"confirm: {sorted(blamed)}", flush=True)
+    return blamed == {("h2d", "build")}
+
+
 def main(folder):
     good, slow = good_and_slow_wheels(folder / "builds", 0.85)
     os.environ["RAIDEN_PERF_HOME"] = str(folder / "home")
     with pytest.MonkeyPatch.context() as patch:
-        configure(folder, patch, [CASE], extra={"builds": {"allow": ["builds"]}})
+        allowed = {"builds": {"allow": ["builds"]}}
+        configure(folder, patch, [CASE], extra=allowed, confirm_budget_s=300)
+        is_confirmed = confirm(slow, good)
         slower = Counter(check(slow, good, SLOWER_BUDGET_S) for _ in range(SLOWER_CHECKS))
         same = Counter(check(good, good, SAME_BUDGET_S) for _ in range(SAME_CHECKS))
     print(f"15 % slower: found {slower['REGRESSION']} of {SLOWER_CHECKS} times")
     print(f"against itself: called slower {same['REGRESSION']} of {SAME_CHECKS} times")
-    return slower["REGRESSION"] >= 0.9 * SLOWER_CHECKS and same["OK"] >= 0.95 * SAME_CHECKS
+    is_found = slower["REGRESSION"] >= 0.9 * SLOWER_CHECKS
+    return is_confirmed and is_found and same["OK"] >= 0.95 * SAME_CHECKS
 
 
 if __name__ == "__main__":
