@@ -176,8 +176,11 @@ class Detector:
         return judgement
 
     def _is_past_halfway(self, alert: Alert, night: Night) -> bool:
-        halfway = (self._level(alert.baseline) + self._level(alert.value)) / 2
-        return self._level(night.value) < halfway and not self._past_floor(night.value)
+        return self._level(night.value) < self._halfway(alert) and not self._past_floor(night.value)
+
+    def _halfway(self, alert: Alert) -> float:
+        """The level midway between an alert's baseline and its bad level."""
+        return (self._level(alert.baseline) + self._level(alert.value)) / 2
 
     def _follow_step(self, tonight: Judgement, sigma: float) -> None:
         """Start a new regime at a confirmed step, with an alert if it is for the worse."""
@@ -302,7 +305,7 @@ class Detector:
         if sigma is None:
             return 0
         good, bad = self._level(alert.baseline), self._level(alert.value)
-        halfway = (good + bad) / 2
+        halfway = self._halfway(alert)
         if self._levels[-1] > halfway:
             return 0
         if alert.kind == "collapse" and alert.nights_bad == 2:
