@@ -23,7 +23,7 @@ from tests.support.pipeline import configure, query
 from tests.support.pools import site
 from tests.support.wheels import good_and_slow_wheels
 
-NIGHTS, SLOW_LINK, RESTORED, SLOW_BUILD = 40, 21, 27, 35
+NIGHTS, SLOW_LINK, RESTORED, SLOW_BUILD = 40, 21, 27, 37
 LINK, SLOWER_LINK = "2000mbit", "1700mbit"
 H2D_SPEED = 0.7
 
@@ -120,7 +120,7 @@ def main(folder):
         os.environ["RAIDEN_PERF_DB_URL"] = server.create_database()
         os.environ["TMPDIR"] = str(folder / "tmp")
         notifications = {"notifications": {"destinations": {"hook": {"url": url}}}}
-        pool = hosts.settings | {"build": "wheels", "link": "veth-2gbit", "confirm_budget_s": 120}
+        pool = hosts.settings | {"build": "wheels", "link": "veth-2gbit"}
         configure(folder, patch, CASES, pools={"lab": pool}, extra=notifications)
         nights = live(folder, hosts, messages, wheels)
         leftovers = [
