@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 
 from raiden_perf.cli.columns import print_columns, printable
 from raiden_perf.model.units import format_value
+from raiden_perf.model.words import minute, percent
 from raiden_perf.pipeline.judge.story import Story
-from raiden_perf.regression.verdicts import signed_pct
 from raiden_perf.store.alerts import AlertRow
 from raiden_perf.store.triage import Decision
 
@@ -27,7 +27,7 @@ _KINDS = {
 
 
 def when(moment: datetime | None) -> str:
-    return f"{moment:%Y-%m-%d %H:%M} UTC" if moment else "-"
+    return minute(moment) if moment else "-"
 
 
 def alert_as_json(alert: AlertRow) -> dict[str, object]:
@@ -48,7 +48,7 @@ def print_alerts(alerts: Sequence[AlertRow]) -> None:
     rows = [
         [
             *(str(alert.incident_id or "-"), str(alert.id), _state(alert)),
-            *(signed_pct(alert.change_pct), when(alert.first_bad_at)),
+            *(percent(alert.change_pct), when(alert.first_bad_at)),
             *(alert.cause, alert.hop or "-", alert.series),
         ]
         for members in by_incident.values()
@@ -65,7 +65,7 @@ def print_story(story: Story) -> None:
     fields = {
         f"Alert {alert.id}": [alert.series],
         "State": [_state(alert) + ending.get(_state(alert), f" at {when(alert.closed_at)}")],
-        "Change": [f"{signed_pct(alert.change_pct)}, {' to '.join(levels)}: {_KINDS[alert.kind]}"],
+        "Change": [f"{percent(alert.change_pct)}, {' to '.join(levels)}: {_KINDS[alert.kind]}"],
         "Last good": [_night(story.last_good_at, story.last_good_run, alert.last_good_build)],
         "First bad": [_night(alert.first_bad_at, story.first_bad_run, alert.first_bad_build)],
         "Last night": [story.last_night],

@@ -14,11 +14,11 @@ from raiden_perf.importers.backtest_files import read_directions, read_series
 from raiden_perf.model.config import load_config
 from raiden_perf.model.limits import Limits
 from raiden_perf.model.results import Better
+from raiden_perf.model.words import percent
 from raiden_perf.pipeline.judge.nights import backtest_stored
 from raiden_perf.regression.backtest import Raised, replay
 from raiden_perf.regression.detector import Detector
 from raiden_perf.regression.memory import Night
-from raiden_perf.regression.verdicts import signed_pct
 from raiden_perf.store import open_store
 
 
@@ -91,7 +91,7 @@ def _from_store(limits: Limits) -> Iterator[Replayed]:
 def _cells(each: Replayed, alert: Raised) -> list[str]:
     recovered = "still open" if alert.recovered is None else each.nights[alert.recovered]
     when = (each.nights[alert.first_bad], each.nights[alert.raised], recovered)
-    return [alert.kind, signed_pct(alert.change_pct), *when, each.series]
+    return [alert.kind, percent(alert.change_pct), *when, each.series]
 
 
 def _write(path: Path, alerts: list[tuple[Replayed, Raised]]) -> None:

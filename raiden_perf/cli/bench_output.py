@@ -9,6 +9,7 @@ from raiden_perf.cli.common import stdout
 from raiden_perf.model.cases import Case, TensorCase
 from raiden_perf.model.results import Result
 from raiden_perf.model.units import format_bytes, format_time
+from raiden_perf.model.words import counted
 
 
 def plan_table(cases: Sequence[Case]) -> Table:
@@ -20,8 +21,7 @@ def plan_table(cases: Sequence[Case]) -> Table:
     for case in cases:
         table.add_row(case.label, format_bytes(case.payload_bytes), format_bytes(case.memory_bytes))
     largest = format_bytes(max((case.memory_bytes for case in cases), default=0))
-    count = f"{len(cases)} case" + "s" * (len(cases) != 1)
-    table.caption = f"{count}; a side needs up to {largest}"
+    table.caption = f"{counted(len(cases), 'case')}; a side needs up to {largest}"
     return table
 
 

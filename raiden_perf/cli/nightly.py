@@ -9,7 +9,6 @@ from raiden_perf.airflow.once import run_once
 from raiden_perf.cli.bench_output import plan_table
 from raiden_perf.cli.common import ConfigOption, stdout
 from raiden_perf.cli.running import (
-    BUILD_FORMS,
     FilterOption,
     PoolOption,
     SuiteOption,
@@ -19,6 +18,7 @@ from raiden_perf.cli.running import (
 )
 from raiden_perf.model.config import LoadedConfig, config_path, load_config
 from raiden_perf.model.requests import NightlyRequest
+from raiden_perf.pipeline.build_sources import BUILD_FORMS
 from raiden_perf.pipeline.closing import conclude
 from raiden_perf.pipeline.context import now, run_dir
 from raiden_perf.pipeline.hosts import name_lease

@@ -30,7 +30,6 @@ FilterOption = Annotated[
     list[str] | None,
     typer.Option("--filter", metavar="TEXT", help="Only the cases whose labels hold this."),
 ]
-BUILD_FORMS = "a wheel or a folder of wheels, git+URL@REVISION, env:PYTHON, image:NAME, or an id"
 
 
 class _ProgressLines(logging.Handler):

@@ -16,7 +16,7 @@ _PREFIXES: dict[Kind, str] = {"git": "git+", "environment": "env:", "image": "im
 _NAME = re.compile(r"[A-Za-z0-9][\w.+-]{0,99}", re.ASCII)
 _REVISION = re.compile(r"\w[\w./+-]*", re.ASCII)
 _IMAGE = re.compile(r"[a-z0-9][\w./:@-]*", re.ASCII)
-_FORMS = "a wheel or a folder of wheels, git+URL@REVISION, env:PYTHON, image:NAME, or a build's id"
+BUILD_FORMS = "a wheel or a folder of wheels, git+URL@REVISION, env:PYTHON, image:NAME, or an id"
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def parse_source(text: str, folder: Path) -> Source:
     if "/" in text or text.endswith(".whl") or (text and (folder / text).is_dir()):
         return Source("path", os.path.realpath(folder / os.path.expanduser(text)))  # noqa: PTH111
     if not _NAME.fullmatch(text):
-        raise UsageError(f"'{text}' is not a build; give {_FORMS}")
+        raise UsageError(f"'{text}' is not a build; give {BUILD_FORMS}")
     return Source("name", text)
 
 

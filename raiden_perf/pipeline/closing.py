@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from raiden_perf.errors import ExitStatus, RunError
 from raiden_perf.model.config import load_config
+from raiden_perf.model.words import counted
 from raiden_perf.pipeline.context import PoolRun
 from raiden_perf.pipeline.judge import open_alerts
 from raiden_perf.pipeline.notify import notify
@@ -84,7 +85,7 @@ def _failures(connection: sa.Connection, run_id: str, assignments: list[Assignme
             reason = next(problem.reason for problem in own if problem.status == status)
             is_explained = status == "missing" and assignment.failure
             detail = "" if is_explained else f" ({reason})"
-            causes.append(f"{count} result{'s' * (count > 1)} {status}{detail}")
+            causes.append(f"{counted(count, 'result')} {status}{detail}")
         causes += [
             f"the lease {lease.id} is not released; `raiden-perf watchdog` tries again"
             for lease in LeaseRecord.read(connection, run_id=run_id, pool=assignment.pool)

@@ -15,6 +15,7 @@ from raiden_perf.model.config import LoadedConfig, load_config
 from raiden_perf.model.providers import Pool
 from raiden_perf.model.requests import BuildCheckRequest, Request
 from raiden_perf.model.suites import bundled_suites, load_suite
+from raiden_perf.model.words import counted
 from raiden_perf.pipeline import builds, drivers
 from raiden_perf.pipeline.build_sources import Source, is_allowed, parse_source, pattern_for
 from raiden_perf.pipeline.judge import last_good_build
@@ -179,8 +180,8 @@ def record_plan(planner: Planner, run_id: str) -> list[Assignment]:
 def _summary(assignment: Assignment, config: LoadedConfig) -> str:
     if not assignment.build:
         return f"failed: {assignment.failure}"
-    build, count = assignment.build, len(assignment.cases)
-    text = f"{count} case{'s' * (count != 1)} on the {build.kind} build {build.id}"
+    build, cases = assignment.build, counted(len(assignment.cases), "case")
+    text = f"{cases} on the {build.kind} build {build.id}"
     if assignment.against:
         text += f", against {assignment.against.id}"
     if config.frameworks_left_out:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from raiden_perf.model.builds import Build
 from raiden_perf.model.cases import Case
 from raiden_perf.model.series import Slot
+from raiden_perf.model.words import counted
 from raiden_perf.pipeline.attempts import Errand, pursue
 from raiden_perf.pipeline.collecting import batch_of
 from raiden_perf.pipeline.context import PoolRun, seconds_since
@@ -80,8 +81,7 @@ def play(
             cases = [case for case in open_cases(so_far) if so_far.broken.isdisjoint(case.slots())]
             if is_late or turn >= MAX_ROUNDS or not cases:
                 return None
-            count = f"{len(cases)} case{'s' * (len(cases) != 1)}"
-            work.tell(f"{contest.purpose}: round {turn + 1}, {count}")
+            work.tell(f"{contest.purpose}: round {turn + 1}, {counted(len(cases), 'case')}")
         if waiting := pursue(work, contest.errand(round, cases)):
             return waiting
 

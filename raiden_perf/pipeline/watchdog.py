@@ -5,6 +5,7 @@ from pathlib import Path
 
 from raiden_perf.errors import RaidenPerfError
 from raiden_perf.model.config import LoadedConfig, load_config
+from raiden_perf.model.words import minute
 from raiden_perf.pipeline import builds, drivers
 from raiden_perf.pipeline.closing import conclude
 from raiden_perf.pipeline.context import PoolRun, now, seconds_since
@@ -142,7 +143,7 @@ def _stale_pools(store: Store, config: LoadedConfig) -> list[str]:
         last = fresh_at.get(name)
         if seconds_since(last or deployed_at) > pool.stale_after_s:
             note_stale_pool(store, config, name, last)
-            since = f"since {last:%Y-%m-%d %H:%M} UTC" if last else "yet"
+            since = f"since {minute(last)}" if last else "yet"
             troubles.append(f"{name}: no fresh data {since}; is the nightly running?")
     return troubles
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from raiden_perf.model.words import counted
+
 Verdict = Literal["no_baseline", "ok", "improved", "suspect", "regressed"]
 Cause = Literal["build", "environment", "noise", "unknown"]
 AlertKind = Literal["step", "drift", "collapse", "floor", "rerun"]
@@ -42,10 +44,6 @@ _WHY_REGRESSED: dict[AlertKind, str] = {
 }
 
 
-def signed_pct(change_pct: float | None) -> str:
-    return "from 0" if change_pct is None else f"{change_pct:+.1f}%"
-
-
 def _describe_change(change_pct: float | None) -> str:
     """Say a signed change as `12.3% below` or `4.0% above`."""
     if change_pct is None:
@@ -56,7 +54,7 @@ def _describe_change(change_pct: float | None) -> str:
 def sentence(judgement: Judgement) -> str:
     """Say a verdict and its reasons."""
     verdict, change = judgement.verdict, _describe_change(judgement.change_pct)
-    nights = f"{judgement.nights_used} night{'' if judgement.nights_used == 1 else 's'}"
+    nights = counted(judgement.nights_used, "night")
     if judgement.accepted:
         return "OK: this level was accepted as the new baseline."
     if judgement.provisional:

@@ -12,9 +12,9 @@ import jinja2
 
 from raiden_perf.errors import RunError
 from raiden_perf.model.config import Config
+from raiden_perf.model.words import minute
 from raiden_perf.report.contents import read_contents
 from raiden_perf.report.packing import pack, pack_json
-from raiden_perf.report.text import minute
 from raiden_perf.resources import home_dir, write_atomically
 from raiden_perf.store import Store
 

@@ -3,9 +3,10 @@
 from collections import Counter
 from datetime import datetime
 
+from raiden_perf.model.words import counted, minute, percent
 from raiden_perf.report.incidents import Alert, Incident
 from raiden_perf.report.night import ProblemGroup
-from raiden_perf.report.text import change_in_words, counted, minute, one_line, page_link, percent
+from raiden_perf.report.text import change_in_words, one_line, page_link
 from raiden_perf.store.outbox import Event
 from raiden_perf.store.runs import Run
 

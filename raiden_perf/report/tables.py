@@ -10,9 +10,10 @@ from rich.text import Text
 
 from raiden_perf.model.cases import BASELINES, CASE_TYPES
 from raiden_perf.model.units import format_gbps, format_value
+from raiden_perf.model.words import percent
 from raiden_perf.report.night import Figure, marks, worst_state
 from raiden_perf.report.reads import find_reads
-from raiden_perf.report.text import one_line, percent
+from raiden_perf.report.text import one_line
 
 Key = TypeVar("Key", bound=Hashable)
 

@@ -9,11 +9,12 @@ from rich.table import Table
 from rich.text import Text
 
 from raiden_perf.errors import ExitStatus
+from raiden_perf.model.words import counted, minute, percent
 from raiden_perf.report.incidents import Alert, Incident, read_incidents
 from raiden_perf.report.night import Figure, Night, is_uncleared, marks, read_night
 from raiden_perf.report.reads import find_reads
 from raiden_perf.report.tables import COLOURS, case_label, grouped, pool_tables
-from raiden_perf.report.text import change_in_words, counted, minute, one_line, percent
+from raiden_perf.report.text import change_in_words, one_line
 from raiden_perf.store import Store
 from raiden_perf.store.tables.judgement import incidents
 

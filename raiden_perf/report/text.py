@@ -1,13 +1,13 @@
 """Words that the terminal, the dashboard and notifications share."""
 
 import re
-from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote
 
 import sqlalchemy as sa
 
 from raiden_perf.model.units import format_value
+from raiden_perf.model.words import percent
 
 # Control characters move a terminal's cursor and end a mail header; the others reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]+")
@@ -19,23 +19,10 @@ def one_line(text: str, limit: int | None = None) -> str:
     return line if limit is None or len(line) <= limit else line[: limit - 3] + "..."
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 or noun.endswith("s") else f"{count} {noun}s"
-
-
-def percent(change_pct: float | None) -> str:
-    """A change from a baseline of zero has no percentage."""
-    return "changed" if change_pct is None else f"{change_pct:+.1f}%"
-
-
 def change_in_words(row: sa.Row[Any]) -> str:
     """A figure's or an alert's change from its baseline."""
     before, after = (format_value(value, row.unit) for value in (row.baseline, row.value))
     return f"{percent(row.change_pct)} ({before} -> {after})"
-
-
-def minute(moment: datetime) -> str:
-    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
 def page_link(dashboard_url: str, *parts: object) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 from raiden_perf.errors import RaidenPerfError, RunError
 from raiden_perf.model.builds import Build
 from raiden_perf.model.jobs import ROLES, Job, Role
+from raiden_perf.model.words import minute
 from raiden_perf.workers.base import Acquisition, HostLostError, Lease, WorkerStatus
 from raiden_perf.workers.host import Host
 from raiden_perf.workers.job_files import fetched_results, job_name, parse_progress, save_files
@@ -114,7 +115,7 @@ class StandingProvider(AgentProvider):
                 for taken in hosts[:index]:
                     taken.call("release", lease)
                 other = _lease(holder)
-                until = f"{other.expires_at:%Y-%m-%d %H:%M} UTC"
+                until = minute(other.expires_at)
                 return Acquisition(False, f"{host.name} is held by lease {other.id} until {until}")
         return Acquisition(True, " and ".join(host.name for host in hosts), self._chips)
 

@@ -1,0 +1,16 @@
+"""Counts, changes and times, as every message spells them."""
+
+from datetime import UTC, datetime
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 or noun.endswith("s") else f"{count} {noun}s"
+
+
+def percent(change_pct: float | None) -> str:
+    """A change from a baseline of zero has no percentage."""
+    return "changed" if change_pct is None else f"{change_pct:+.1f}%"
+
+
+def minute(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
