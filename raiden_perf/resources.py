@@ -23,14 +23,3 @@ def home_dir() -> Path:
         return Path(home).expanduser().absolute()
     data_dir = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share"
     return Path(data_dir) / "raiden-perf"
-
-
-def write_atomically(path: Path, text: str) -> None:
-    """Replace a file so that a reader sees the old text or the new, never a part."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
-    try:
-        partial.write_text(text, encoding="utf-8")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

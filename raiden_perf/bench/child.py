@@ -16,9 +16,10 @@ from raiden_perf.coordination.listener import Listener
 from raiden_perf.coordination.peer import Peer
 from raiden_perf.devices import open_device
 from raiden_perf.errors import ExitStatus, RaidenPerfError, RunError
+from raiden_perf.files import write_atomically
 from raiden_perf.model.jobs import RESULTS_DIR, Finding
 from raiden_perf.model.results import ResultDocument
-from raiden_perf.resources import PACKAGE_DIR, write_atomically
+from raiden_perf.resources import PACKAGE_DIR
 
 log = logging.getLogger(__name__)
 

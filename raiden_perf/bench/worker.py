@@ -19,9 +19,9 @@ from pydantic import ValidationError
 
 from raiden_perf.bench.stages import Child, Event, plan_stages
 from raiden_perf.errors import ExitStatus, RaidenPerfError, RunError, UsageError
+from raiden_perf.files import write_atomically
 from raiden_perf.model.base import parse
 from raiden_perf.model.jobs import JOB_FILE, PROGRESS_FILE, Job, Progress
-from raiden_perf.resources import write_atomically
 
 LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
 _HEARTBEAT_S = 1.0

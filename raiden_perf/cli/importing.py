@@ -1,37 +1,28 @@
-"""`raiden-perf import` and `raiden-perf export`."""
+"""`raiden-perf import`."""
 
-import gzip
-import io
 import itertools
-import os
-import sys
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import asdict, replace
-from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Literal, TextIO, cast
+from typing import Annotated, cast
 from zoneinfo import ZoneInfo
 
-import sqlalchemy as sa
 import typer
 
 from raiden_perf.cli.columns import print_columns, printable
 from raiden_perf.cli.common import JsonOption, print_json
 from raiden_perf.errors import UsageError
 from raiden_perf.importers.digest import Digest
-from raiden_perf.importers.export import write_csv, write_jsonl
 from raiden_perf.importers.reading import read_records
-from raiden_perf.importers.source import BadInputError, DateOrder, DecimalMark, Options, Source
-from raiden_perf.importers.times import read_time
+from raiden_perf.importers.source import DateOrder, DecimalMark, Options, Source
+from raiden_perf.importers.times import time_of_flag
 from raiden_perf.importers.units import identifier
 from raiden_perf.model.base import suggest
 from raiden_perf.model.results import Better
 from raiden_perf.model.units import format_value
 from raiden_perf.store import open_store
 from raiden_perf.store.imports import Written, store_records
-from raiden_perf.store.tables.telemetry import measurements, series
 
 
 def _option(text: str, metavar: str | None = None) -> typer.models.OptionInfo:
@@ -76,7 +67,7 @@ def import_files(
         decimal=decimal,
         encoding=_encoding(encoding),
     )
-    options = replace(options, time=_time("--time", time, options))
+    options = replace(options, time=time_of_flag("--time", time, options))
     sources = {Source(path, options): Digest() for path in dict.fromkeys(files)}
     records = {str(each.path): digest.watch(read_records(each)) for each, digest in sources.items()}
     written: dict[str, Written] = {}
@@ -94,55 +85,6 @@ def import_files(
     for report in reports:
         _print_report(*report)
     print("Nothing was stored." if dry_run else "`raiden-perf check` judges what is stored.")
-
-
-def export(
-    out: Annotated[Path | None, _option("Else standard output; .gz compresses.", "FILE")] = None,
-    file_format: Annotated[
-        Literal["csv", "jsonl"] | None,
-        typer.Option("--format", help="By default jsonl for a .jsonl file, else csv."),
-    ] = None,
-    pool: Annotated[str | None, _option("Only this pool's measurements.", "NAME")] = None,
-    since: Annotated[str, _option("Only measurements from this time on.", "DATE")] = "",
-) -> None:
-    """Write the measurements as CSV, or as JSONL that imports back whole."""
-    conditions = [] if pool is None else [series.c.pool == pool]
-    if start := _time("--since", since, Options()):
-        conditions.append(measurements.c.measured_at >= start)
-    is_jsonl = out and {".jsonl", ".ndjson", ".json"} & {each.lower() for each in out.suffixes}
-    write = write_jsonl if (file_format or (is_jsonl and "jsonl")) == "jsonl" else write_csv
-    with open_store() as store, store.read() as connection:
-        if out and store.path and out.resolve() == store.path.resolve():
-            raise UsageError(f"{out} is the database itself; give --out another file")
-        pools = set(connection.scalars(sa.select(series.c.pool).distinct()))
-        if pool and pool not in pools:
-            raise UsageError(f"no measurement has the pool '{pool}'; {suggest(pool, pools - {''})}")
-        with _output(out) as file:
-            count = write(connection, file, *conditions)
-    if out:
-        print(f"Wrote {count} measurements to {out}.", file=sys.stderr)
-
-
-@contextmanager
-def _output(path: Path | None) -> Iterator[TextIO]:
-    """A file that appears only once it is whole."""
-    if path is None:
-        yield sys.stdout
-        return
-    # A pipe or a device must be written to, not replaced.
-    is_special = path.exists() and not path.is_file()
-    partial = path if is_special else path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        raw = gzip.open(partial, "wb") if path.suffix == ".gz" else partial.open("wb")  # noqa: SIM115
-        with io.TextIOWrapper(raw, encoding="utf-8", newline="") as file:
-            yield file
-        if not is_special:
-            partial.replace(path)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        if not is_special and partial.exists():
-            partial.unlink()
 
 
 def _require_named_metrics(options: Options, sources: Iterable[Source]) -> None:
@@ -178,13 +120,6 @@ def _encoding(name: str) -> str | None:
     except (LookupError, UnicodeError):
         raise UsageError(f"--encoding takes a name such as cp1252, not '{name}'") from None
     return name or None
-
-
-def _time(flag: str, text: str, options: Options) -> datetime | None:
-    try:
-        return read_time(Source(Path(), options), text) if text else None
-    except BadInputError:
-        raise UsageError(f"{flag} takes a date such as 2025-01-31, not '{text}'") from None
 
 
 def _as_json(source: Source, digest: Digest, written: Written | None) -> dict[str, object]:

@@ -34,7 +34,7 @@ COMMANDS = {
     "report": Command("report:report", "Write the dashboard as one HTML file."),
     "sql": Command("sql:sql", "Run a read-only query."),
     "import": Command("importing:import_files", "Store other tools' results."),
-    "export": Command("importing:export", "Write what is stored as CSV or JSONL."),
+    "export": Command("export:export", "Write what is stored as CSV or JSONL."),
     "doctor": Command("doctor:doctor", "Check the database, the hosts and their link."),
     "watchdog": Command("watchdog:watchdog", "Clean up after runs that were abandoned."),
     "db": Command("db:app", "Upgrade the database."),

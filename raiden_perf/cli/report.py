@@ -7,9 +7,9 @@ import typer
 
 from raiden_perf.cli.common import ConfigOption
 from raiden_perf.errors import UsageError
+from raiden_perf.files import write_atomically
 from raiden_perf.model.config import load_config
 from raiden_perf.report.dashboard import default_path, render_dashboard
-from raiden_perf.resources import write_atomically
 from raiden_perf.store import open_store
 
 

@@ -2,10 +2,12 @@
 
 import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from pathlib import Path
 
 from dateutil import parser
 
-from raiden_perf.importers.source import BadInputError, DateOrder, Source, excerpt
+from raiden_perf.errors import UsageError
+from raiden_perf.importers.source import BadInputError, DateOrder, Options, Source, excerpt
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 #: From 1990 to 2100. The ranges of the four units do not overlap.
@@ -61,6 +63,13 @@ def read_time(source: Source, text: str, order: DateOrder | None = None) -> date
         return moment.astimezone(UTC)
     except (ValueError, ArithmeticError):
         raise BadInputError(f"{excerpt(text)} is not a date; write it as 2025-01-31") from None
+
+
+def time_of_flag(flag: str, text: str, options: Options) -> datetime | None:
+    try:
+        return read_time(Source(Path(), options), text) if text else None
+    except BadInputError:
+        raise UsageError(f"{flag} takes a date such as 2025-01-31, not '{text}'") from None
 
 
 def _parse(text: str, order: DateOrder | None, zone: tzinfo | None) -> datetime:

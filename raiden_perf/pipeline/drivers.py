@@ -6,7 +6,6 @@ folder is abandoned, and its hosts need not wait for the lease to expire.
 """
 
 import contextlib
-import fcntl
 import os
 import shutil
 import tempfile
@@ -15,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from raiden_perf.errors import UsageError
+from raiden_perf.files import locked
 from raiden_perf.resources import home_dir
 
 FOLDER_VARIABLE = "RAIDEN_PERF_DRIVER_DIR"
@@ -43,7 +43,7 @@ def new_driver() -> Iterator[Driver]:
         hidden = Path(tempfile.mkdtemp(prefix=".", dir=parent))
     except OSError as error:
         raise UsageError(f"cannot write to {parent}: {error.strerror}") from None
-    with _locked(hidden) as descriptor:
+    with locked(hidden, wait=False) as descriptor:
         yield Driver(hidden.rename(hidden.with_name(hidden.name[1:])), descriptor)
 
 
@@ -58,17 +58,7 @@ def dead_drivers() -> Iterator[Driver]:
     for folder in sorted((home_dir() / "drivers").glob("[!.]*")):
         with contextlib.ExitStack() as stack:
             try:
-                descriptor = stack.enter_context(_locked(folder))
+                descriptor = stack.enter_context(locked(folder, wait=False))
             except (BlockingIOError, FileNotFoundError):
                 continue
             yield Driver(folder, descriptor)
-
-
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[int]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield descriptor
-    finally:
-        os.close(descriptor)

@@ -11,11 +11,12 @@ from pathlib import Path
 import jinja2
 
 from raiden_perf.errors import RunError
+from raiden_perf.files import write_atomically
 from raiden_perf.model.config import Config
 from raiden_perf.model.words import minute
 from raiden_perf.report.contents import read_contents
 from raiden_perf.report.packing import pack, pack_json
-from raiden_perf.resources import home_dir, write_atomically
+from raiden_perf.resources import home_dir
 from raiden_perf.store import Store
 
 _ASSETS = Path(__file__).with_name("assets")

@@ -1,16 +1,14 @@
 """Opening a database: creating it, upgrading it, or refusing one that this release cannot read."""
 
-import fcntl
-import os
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 import sqlalchemy as sa
 
+from raiden_perf.files import locked
 from raiden_perf.resources import bundled
 from raiden_perf.store.database import Store, StoreError, StoreUnreachableError
 
@@ -105,20 +103,10 @@ def _prepare_file(path: Path) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         # Of two processes that change the mode at once, SQLite fails one without waiting.
-        with _locked(path.parent), closing(sqlite3.connect(path)) as file:
+        with locked(path.parent, wait=True), closing(sqlite3.connect(path)) as file:
             file.execute("PRAGMA journal_mode = WAL")
     except (OSError, sqlite3.Error) as error:
         raise StoreUnreachableError(f"cannot use the database {path}: {error}") from error
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _back_up(path: Path, revision: str) -> Path:

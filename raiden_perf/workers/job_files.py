@@ -1,6 +1,5 @@
 """A job's files, as they arrive on the pipeline's machine."""
 
-import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from raiden_perf.errors import RunError, UsageError
+from raiden_perf.files import write_atomically
 from raiden_perf.model.jobs import RESULTS_DIR, Progress, Role
 
 
@@ -35,11 +35,4 @@ def save_files(files: Mapping[str, bytes], destination: Path) -> None:
     for name, data in files.items():
         if Path(name).is_absolute() or ".." in Path(name).parts:
             raise RunError(f"a worker sent the file {name!r}, which is outside its folder")
-        path = destination / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
-        try:
-            partial.write_bytes(data)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        write_atomically(destination / name, data)

@@ -13,8 +13,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from raiden_perf import __version__
+from raiden_perf.files import write_atomically
 from raiden_perf.resources import PACKAGE_DIR, home_dir
-from raiden_perf.workers.job_files import save_files
 
 KEPT_S = 24 * 3600
 
@@ -40,7 +40,7 @@ def pack_own_wheel() -> Path:
         with zipfile.ZipFile(packed, "w") as archive:
             for name, data in files.items():
                 archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
-        save_files({path.name: packed.getvalue()}, folder)
+        write_atomically(path, packed.getvalue())
         for old in folder.parent.iterdir():
             if time.time() - old.stat().st_mtime > KEPT_S:
                 shutil.rmtree(old, ignore_errors=True)

@@ -1,0 +1,71 @@
+"""`raiden-perf export`."""
+
+import gzip
+import io
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Annotated, Literal, TextIO
+
+import sqlalchemy as sa
+import typer
+
+from raiden_perf.errors import UsageError
+from raiden_perf.files import replacing
+from raiden_perf.importers.export import write_csv, write_jsonl
+from raiden_perf.importers.source import Options
+from raiden_perf.importers.times import time_of_flag
+from raiden_perf.model.base import suggest
+from raiden_perf.model.words import counted
+from raiden_perf.store import open_store
+from raiden_perf.store.tables.telemetry import measurements, series
+
+
+def export(
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Else standard output; .gz compresses.")
+    ] = None,
+    file_format: Annotated[
+        Literal["csv", "jsonl"] | None,
+        typer.Option("--format", help="By default jsonl for a .jsonl file, else csv."),
+    ] = None,
+    pool: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this pool's measurements.")
+    ] = None,
+    since: Annotated[
+        str, typer.Option(metavar="DATE", help="Only measurements from this time on.")
+    ] = "",
+) -> None:
+    """Write the measurements as CSV, or as JSONL that imports back whole."""
+    conditions = [] if pool is None else [series.c.pool == pool]
+    if start := time_of_flag("--since", since, Options()):
+        conditions.append(measurements.c.measured_at >= start)
+    is_jsonl = out and {".jsonl", ".ndjson", ".json"} & {each.lower() for each in out.suffixes}
+    write = write_jsonl if (file_format or (is_jsonl and "jsonl")) == "jsonl" else write_csv
+    with open_store() as store, store.read() as connection:
+        if out and store.path and out.resolve() == store.path.resolve():
+            raise UsageError(f"{out} is the database itself; give --out another file")
+        pools = set(connection.scalars(sa.select(series.c.pool).distinct()))
+        if pool and pool not in pools:
+            raise UsageError(f"no measurement has the pool '{pool}'; {suggest(pool, pools - {''})}")
+        with _output(out) if out else nullcontext(sys.stdout) as file:
+            count = write(connection, file, *conditions)
+    if out:
+        print(f"Wrote {counted(count, 'measurement')} to {out}.", file=sys.stderr)
+
+
+@contextmanager
+def _output(path: Path) -> Iterator[TextIO]:
+    """A file that appears only once it is whole."""
+    # A pipe or a device must be written to, not replaced.
+    is_special = path.exists() and not path.is_file()
+    try:
+        with (
+            nullcontext(path) if is_special else replacing(path) as target,
+            gzip.open(target, "wb") if path.suffix == ".gz" else target.open("wb") as raw,
+            io.TextIOWrapper(raw, encoding="utf-8", newline="") as file,
+        ):
+            yield file
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
