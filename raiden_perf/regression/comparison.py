@@ -12,7 +12,7 @@ from statistics import fmean, stdev
 from typing import Literal, NamedTuple, TypeVar
 
 from raiden_perf.model.results import Better
-from raiden_perf.regression.scale import loss_between, loss_of
+from raiden_perf.regression.scale import LARGEST_LOSS, loss_between, loss_of
 
 Outcome = Literal["faster", "slower", "same", "inconclusive"]
 K = TypeVar("K")
@@ -26,7 +26,6 @@ ERROR_RATE = 0.05
 SAME_WITHIN_PCT = 5.0
 FEWEST_ROUNDS = 3
 _TRIMMED_SHARE = 0.15
-_LARGEST_LOSS = 50
 
 
 class Paired(NamedTuple):
@@ -112,4 +111,4 @@ def _outcome(loss: Interval, min_effect_pct: float) -> Outcome:
 
 
 def _speed(loss: float) -> float:
-    return math.exp(-max(-_LARGEST_LOSS, min(loss, _LARGEST_LOSS)))
+    return math.exp(-max(-LARGEST_LOSS, min(loss, LARGEST_LOSS)))

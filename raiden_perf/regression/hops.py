@@ -5,12 +5,10 @@ its own percentage: a copy ten times faster than the wire can halve without bein
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from raiden_perf.model.hops import HOPS, Hop
 from raiden_perf.regression.scale import median, sigma_of_distances
-
-Hop = Literal["d2h", "wire", "h2d", "pipeline", "unknown"]
-HOPS: tuple[Hop, ...] = ("d2h", "wire", "h2d")
 
 # A hop is to blame for at least this share of the added time, by at least this much noise.
 _BLAMED_SHARE = 1 / 3

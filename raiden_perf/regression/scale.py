@@ -11,7 +11,7 @@ from statistics import NormalDist
 
 _SMALLEST_VALUE = 1e-30
 _SMALLEST_LOG = math.log(_SMALLEST_VALUE)
-_LARGEST_LOSS = 50
+LARGEST_LOSS = 50
 
 
 def level_of(value: float, *, higher_is_better: bool) -> float:
@@ -36,7 +36,7 @@ def loss_between(value: float, reference: float, *, higher_is_better: bool) -> f
 def worsened(value: float, loss: float, *, higher_is_better: bool) -> float:
     """The value that lies `loss` on the bad side of `value`."""
     shrinks = higher_is_better == (value > 0)
-    loss = min(loss, _LARGEST_LOSS)
+    loss = min(loss, LARGEST_LOSS)
     return value * math.exp(-loss if shrinks else loss)
 
 

@@ -11,9 +11,10 @@ from raiden_perf.errors import ExitStatus
 from raiden_perf.report.night import BROKEN_STATES, STATE, STATES, Figure, select_figures
 from raiden_perf.report.packing import COLUMNS, pack_trend
 from raiden_perf.store.runs import Run
-from raiden_perf.store.tables.judgement import triage, verdicts
+from raiden_perf.store.tables.judgement import verdicts
 from raiden_perf.store.tables.operations import assignments, comparisons, leases
 from raiden_perf.store.tables.telemetry import BASELINE_KINDS, measurements, runs, series
+from raiden_perf.store.verdicts import EXCLUDED_RUNS
 
 _STATE_NUMBERS = {state: number for number, state in enumerate(STATES)}
 
@@ -42,9 +43,7 @@ class History:
         self.places = {run.id: place for place, run in enumerate(self.runs)}
         self._starts_s = np.array([int(run.started_at.timestamp()) for run in self.runs])
         self.builds: dict[str, int] = defaultdict(lambda: len(self.builds))
-        undone = triage.c.undone_at.is_not(None)
-        excluding = sa.select(triage.c.run_id).where(triage.c.action == "exclude", ~undone)
-        self.excluded = set(connection.scalars(excluding))
+        self.excluded = set(connection.scalars(EXCLUDED_RUNS))
         self.pools: dict[str, set[str]] = defaultdict(set)
         #: For each pool, how many results of a run are in a state.
         self._states: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)

@@ -8,10 +8,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from raiden_perf.errors import ExitStatus, UsageError
+from raiden_perf.model.hops import HOPS
 from raiden_perf.store.runs import Run, get_run, problems
 from raiden_perf.store.tables.judgement import confirmations, verdicts
 from raiden_perf.store.tables.operations import leases
-from raiden_perf.store.tables.telemetry import HOPS, measurement_details, measurements, runs, series
+from raiden_perf.store.tables.telemetry import measurement_details, measurements, runs, series
 
 #: A row of `series`, with a measurement and its verdict: see `select_figures`.
 Figure = sa.Row[Any]

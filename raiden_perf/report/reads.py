@@ -5,10 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from raiden_perf.regression.hops import HOPS, ceiling_share, own_hop
+from raiden_perf.model.hops import HOPS, ROLE_OF_HOP, Hop
+from raiden_perf.regression.hops import ceiling_share, own_hop
 from raiden_perf.report.night import Figure
-
-_ROLE_OF_HOP = {"d2h": "sender", "h2d": "receiver"}
 
 
 @dataclass(frozen=True)
@@ -41,9 +40,9 @@ def find_reads(figures: Sequence[Figure]) -> list[Read]:
     return reads
 
 
-def _nearest(read: Figure, hop: str, candidates: list[Figure]) -> Figure | None:
+def _nearest(read: Figure, hop: Hop, candidates: list[Figure]) -> Figure | None:
     """The case most like the read. The fastest would be a small one that fits in a cache."""
-    if role := _ROLE_OF_HOP.get(hop):
+    if role := ROLE_OF_HOP.get(hop):
         path = (read.engine, read.framework, role)
         candidates = [
             each for each in candidates if (each.engine, each.framework, each.role) == path

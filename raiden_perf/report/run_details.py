@@ -4,6 +4,7 @@ import sqlalchemy as sa
 
 from raiden_perf.report.night import STATE
 from raiden_perf.report.packing import pack_json
+from raiden_perf.store.rows import NO_DETAILS
 from raiden_perf.store.tables.judgement import verdicts
 from raiden_perf.store.tables.operations import attempts, comparisons
 from raiden_perf.store.tables.telemetry import (
@@ -13,7 +14,8 @@ from raiden_perf.store.tables.telemetry import (
     measurements,
 )
 
-_NO_DETAILS = {"payload_bytes": 0, "samples_ns": [], "summary": None, "details": {}, "warnings": []}
+# The page has the parameters already, with the series.
+_NO_DETAILS = {name: empty for name, empty in NO_DETAILS.items() if name != "parameters"}
 
 
 def pack_run(connection: sa.Connection, run_id: str) -> str:

@@ -9,6 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from raiden_perf.model.cases import BASELINES, CASE_TYPES
+from raiden_perf.model.hops import ROLE_OF_HOP
 from raiden_perf.model.units import format_gbps, format_value
 from raiden_perf.model.words import percent
 from raiden_perf.report.night import Figure, marks, worst_state
@@ -24,7 +25,7 @@ COLOURS = {
 }
 _WORDS = {"no_baseline": "no baseline", "unjudged": "not judged"}
 #: The copies that a read from device to device makes.
-_COPIES = (("d2h_bandwidth", "sender"), ("h2d_bandwidth", "receiver"))
+_COPIES = [(f"{hop}_bandwidth", role) for hop, role in ROLE_OF_HOP.items()]
 _ABSENT = "-"
 _GAP = 2
 

@@ -11,12 +11,13 @@ import sqlalchemy as sa
 from pydantic import JsonValue
 
 from raiden_perf.errors import UsageError
+from raiden_perf.model.hops import HOPS
 from raiden_perf.model.results import Better, Status
 from raiden_perf.model.series import SeriesKey
+from raiden_perf.store.rows import NO_DETAILS
 from raiden_perf.store.runs import Run
 from raiden_perf.store.statements import conflict_aware_insert, insert_new, upsert
 from raiden_perf.store.tables.telemetry import (
-    HOPS,
     MeasurementKind,
     environments,
     measurement_details,
@@ -29,14 +30,6 @@ _CHUNK_RECORDS = 2000
 _KEY = ("run_id", "series_id", "kind", "build", "round")
 #: Two spellings of one figure, such as GB/s and MB/s, may differ in their last bits.
 _SAME_WITHIN = 1e9
-_NO_DETAILS: dict[str, Any] = {
-    "payload_bytes": 0,
-    "samples_ns": [],
-    "summary": None,
-    "parameters": {},
-    "details": {},
-    "warnings": [],
-}
 
 
 @dataclass(frozen=True)
@@ -153,7 +146,7 @@ class _Writer:
             else:
                 raise self._contradiction(record, "is stored with another value for that time")
             if record.details:
-                details.append({"measurement_id": row_id, **_NO_DETAILS, **record.details})
+                details.append({"measurement_id": row_id, **NO_DETAILS, **record.details})
         upsert(self._connection, measurement_details, details)
 
     def _statement(self, columns: Iterable[str]) -> sa.Insert:

@@ -7,10 +7,10 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import JsonValue
 
+from raiden_perf.model.hops import HOPS
 from raiden_perf.model.results import Result
 from raiden_perf.store.rows import DETAIL_FIELDS, Batch
 from raiden_perf.store.tables.telemetry import (
-    HOPS,
     SLOT_FIELDS,
     MeasurementKind,
     environments,

@@ -7,11 +7,20 @@ from typing import Any
 
 from pydantic import JsonValue
 
+from raiden_perf.model.hops import HOPS
 from raiden_perf.model.results import Result
-from raiden_perf.store.tables.telemetry import HOPS, MeasurementKind
+from raiden_perf.store.tables.telemetry import MeasurementKind
 
-#: The fields of a result that `measurement_details` holds.
-DETAIL_FIELDS = ("payload_bytes", "samples_ns", "summary", "parameters", "details", "warnings")
+#: The fields of a result that `measurement_details` holds, for one that has no row there.
+NO_DETAILS: dict[str, Any] = {
+    "payload_bytes": 0,
+    "samples_ns": [],
+    "summary": None,
+    "parameters": {},
+    "details": {},
+    "warnings": [],
+}
+DETAIL_FIELDS = tuple(NO_DETAILS)
 
 
 @dataclass(frozen=True)

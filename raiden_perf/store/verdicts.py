@@ -19,11 +19,11 @@ from raiden_perf.store.tables.telemetry import (
 Row = sa.Row[*tuple[Any, ...]]
 
 _RECENT_RUNS = 400
-_EXCLUDED_RUNS = sa.select(triage.c.run_id).where(
+EXCLUDED_RUNS = sa.select(triage.c.run_id).where(
     triage.c.action == "exclude", triage.c.undone_at.is_(None)
 )
 _OF_A_NIGHT = sa.and_(
-    measurements.c.kind.in_(BASELINE_KINDS), measurements.c.run_id.not_in(_EXCLUDED_RUNS)
+    measurements.c.kind.in_(BASELINE_KINDS), measurements.c.run_id.not_in(EXCLUDED_RUNS)
 )
 #: Whether a measurement is one of the values that its series is judged by.
 COUNTS = sa.and_(_OF_A_NIGHT, measurements.c.status == "ok")
@@ -177,7 +177,7 @@ def newest_results(connection: sa.Connection) -> list[Row]:
 
 def recent_nightlies(connection: sa.Connection) -> list[Row]:
     """The newest nightly runs that are not excluded, newest first."""
-    query = runs.select().where(runs.c.kind == "nightly", runs.c.id.not_in(_EXCLUDED_RUNS))
+    query = runs.select().where(runs.c.kind == "nightly", runs.c.id.not_in(EXCLUDED_RUNS))
     return list(connection.execute(query.order_by(runs.c.started_at.desc()).limit(_RECENT_RUNS)))
 
 

@@ -1,6 +1,7 @@
 import pytest
 
-from raiden_perf.regression.hops import HOPS, HopEvidence, Shift, blame, ceiling_share, own_hop
+from raiden_perf.model.hops import HOPS
+from raiden_perf.regression.hops import HopEvidence, Shift, blame, ceiling_share, own_hop
 
 COSTS = {"d2h": 0.1, "wire": 1.0, "h2d": 0.1}
 WHOLE = Shift([1.05] * 5, [1.3] * 3)

@@ -17,6 +17,7 @@ from raiden_perf.regression.scale import loss_between
 from raiden_perf.regression.steps import LOOK_BACK_NIGHTS
 from raiden_perf.store import Store, verdicts
 from raiden_perf.store.alerts import AlertRow, read_alerts, save_alert
+from raiden_perf.store.runs import slot_of
 from raiden_perf.store.statements import upsert
 from raiden_perf.store.tables.judgement import confirmations
 from raiden_perf.store.verdicts import Row
@@ -63,7 +64,7 @@ def suspects(store: Store, run_id: str, pool: str) -> list[Suspect]:
     """A judged night's series that want a rerun and have not had one, most urgent first."""
     with store.read() as connection:
         nights = verdicts.nights_of_run(connection, run_id, pool)
-        measured = {_slot(night) for night in nights}
+        measured = {slot_of(night) for night in nights}
         alerts = [alert for alert in read_alerts(connection, state="open") if alert.pool == pool]
         found = [
             _suspect(night, _last_good_night(connection, night, alerts), measured)
@@ -117,10 +118,6 @@ def _may_change_verdict(finding: Finding) -> bool:
     return finding.cause == "build" or may_clear_alert
 
 
-def _slot(night: Row) -> Slot:
-    return Slot(**{name: getattr(night, name) for name in Slot.model_fields})
-
-
 def _loss(night: Row) -> float:
     expected = night.baseline if night.missed is None else night.missed
     return loss_between(night.value, expected, higher_is_better=night.better == "higher")
@@ -150,7 +147,7 @@ def _urgency(night: Row) -> tuple[bool, float]:
 
 
 def _suspect(night: Row, last_good: Row | None, measured: set[Slot]) -> Suspect:
-    slot = _slot(night)
+    slot = slot_of(night)
     copies = () if slot.engine in BASELINES else BASELINES
     controls = (slot.model_copy(update={"engine": engine}) for engine in copies)
     return Suspect(

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import chain
 
+from raiden_perf.model.hops import HOPS, ROLE_OF_HOP, Hop
 from raiden_perf.regression import hops
-from raiden_perf.regression.hops import HOPS, Hop, HopEvidence, Shift
+from raiden_perf.regression.hops import HopEvidence, Shift
 from raiden_perf.store.alerts import AlertRow
 from raiden_perf.store.verdicts import Row
 
@@ -13,7 +14,6 @@ from raiden_perf.store.verdicts import Row
 NightsOfRun = Callable[[str, str], Sequence[Row]]
 
 _BAD_NIGHTS = 5
-_ROLE_OF_HOP = {"d2h": "sender", "h2d": "receiver"}
 
 
 def explain_transfer(
@@ -57,7 +57,7 @@ def _hop_in_transfer(night: Row, alert: AlertRow) -> Hop | None:
     if hop is None or hop == "wire":
         return hop
     same_path = (night.engine, night.framework) == (alert.engine, alert.framework)
-    return hop if same_path and night.role == _ROLE_OF_HOP[hop] else None
+    return hop if same_path and night.role == ROLE_OF_HOP[hop] else None
 
 
 def _costs(nights: Sequence[Row]) -> list[tuple[str, float]]:

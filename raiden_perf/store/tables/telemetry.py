@@ -4,6 +4,7 @@ from typing import Literal
 
 import sqlalchemy as sa
 
+from raiden_perf.model.hops import HOPS
 from raiden_perf.model.series import Slot
 from raiden_perf.store.tables.base import Id, Json, SafeText, UtcDateTime, metadata
 
@@ -12,7 +13,6 @@ MeasurementKind = Literal["nightly", "confirm", "build_check", "import"]
 #: Build checks and reruns never enter a baseline.
 BASELINE_KINDS = ("nightly", "import")
 SLOT_FIELDS = tuple(Slot.model_fields)
-HOPS = ("d2h", "wire", "h2d")
 
 
 def _texts(*names: str) -> list[sa.Column[str]]:
