@@ -127,18 +127,6 @@ def pair_nics(sender: NicOffer, receiver: NicOffer) -> list[NicPair]:
     return links or [NicPair(sender.control, receiver.control)]
 
 
-def bind_to_numa_node(node: int) -> None:
-    """Keep this thread and all that it starts on a node's cores, and so their memory on it."""
-    cores = [
-        int(path.name[3:])
-        for path in Path(f"/sys/devices/system/node/node{node}").glob("cpu[0-9]*")
-    ]
-    process = psutil.Process()
-    if not (usable := sorted(set(cores) & set(process.cpu_affinity() or ()))):
-        raise UsageError(f"this host has no NUMA node {node} with a core that may be used")
-    process.cpu_affinity(usable)
-
-
 def _distance(pair: NicPair) -> tuple[bool, bool, int]:
     one, other = (ipaddress.ip_address(nic.address) for nic in pair)
     differing_bits = (int(one) ^ int(other)).bit_length()

@@ -10,7 +10,7 @@ import typer
 from typer import Option
 
 from raiden_perf.bench.by_hand import OneSide, open_checked_device, run_by_hand
-from raiden_perf.bench.nics import ALL, bind_to_numa_node, find_nic
+from raiden_perf.bench.nics import ALL, find_nic
 from raiden_perf.bench.telemetry import append_to_log, telemetry_line
 from raiden_perf.cli.bench_flags import (
     AbslCommand,
@@ -27,6 +27,7 @@ from raiden_perf.cli.bench_output import plan_table, print_case
 from raiden_perf.cli.common import print_json, stderr, stdout
 from raiden_perf.coordination.addresses import join_address, split_address
 from raiden_perf.devices import check_device
+from raiden_perf.devices.host import bind_to_numa_node
 from raiden_perf.errors import RunError, UsageError
 from raiden_perf.model.base import parse
 from raiden_perf.model.cases import BASELINES, Case, DmaCase

@@ -7,6 +7,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from raiden_perf.errors import UsageError
+
 CPU_FOLDER = Path("/sys/devices/system/cpu")
 # Where the kernel hides the caches, as sandboxes do. Too much only costs memory.
 _ASSUMED_CACHE_BYTES = 128 * 2**20
@@ -33,6 +35,15 @@ def read_setting(path: Path) -> str:
 
 def usable_cpus() -> list[int]:
     return sorted(os.sched_getaffinity(0))
+
+
+def bind_to_numa_node(node: int) -> None:
+    """Keep this thread and all that it starts on a node's cores, and so their memory on it."""
+    folder = Path(f"/sys/devices/system/node/node{node}")
+    cores = {int(path.name[3:]) for path in folder.glob("cpu[0-9]*")}
+    if not (usable := cores.intersection(usable_cpus())):
+        raise UsageError(f"this host has no NUMA node {node} with a core that may be used")
+    os.sched_setaffinity(0, usable)
 
 
 def cpu_caches(cpus: list[int], folder: Path = CPU_FOLDER) -> set[CpuCache]:

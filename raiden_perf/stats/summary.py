@@ -1,8 +1,9 @@
 """The statistics that every result carries."""
 
-import math
 import statistics
 from collections.abc import Sequence
+
+import numpy as np
 
 from raiden_perf.model.results import Summary
 from raiden_perf.stats.intervals import mean_interval, median_interval
@@ -10,21 +11,13 @@ from raiden_perf.stats.intervals import mean_interval, median_interval
 
 def summarise(samples_ns: Sequence[float]) -> Summary:
     """Summarise at least one sample."""
-    ordered = sorted(samples_ns)
     return Summary(
-        count=len(ordered),
-        median_ns=statistics.median(ordered),
-        mean_ns=statistics.fmean(ordered),
-        stddev_ns=statistics.stdev(ordered) if len(ordered) > 1 else 0.0,
-        p90_ns=_quantile(ordered, 0.90),
-        p99_ns=_quantile(ordered, 0.99),
-        median_interval_ns=median_interval(ordered),
-        mean_interval_ns=mean_interval(ordered),
+        count=len(samples_ns),
+        median_ns=statistics.median(samples_ns),
+        mean_ns=statistics.fmean(samples_ns),
+        stddev_ns=statistics.stdev(samples_ns) if len(samples_ns) > 1 else 0.0,
+        p90_ns=float(np.quantile(samples_ns, 0.90)),
+        p99_ns=float(np.quantile(samples_ns, 0.99)),
+        median_interval_ns=median_interval(samples_ns),
+        mean_interval_ns=mean_interval(samples_ns),
     )
-
-
-def _quantile(ordered: Sequence[float], fraction: float) -> float:
-    """Interpolated between the two nearest samples, as NumPy does by default."""
-    position = fraction * (len(ordered) - 1)
-    low, high = ordered[math.floor(position)], ordered[math.ceil(position)]
-    return low + (high - low) * (position % 1)
