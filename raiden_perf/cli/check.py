@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+import sqlalchemy as sa
 import typer
 
 from raiden_perf.cli.alert_output import alert_as_json, print_alerts
@@ -20,7 +21,7 @@ _WORTH_NAMING = ("corrupt", "failed", "missing", "regressed", "suspect")
 def check(json: JsonOption = False, config: ConfigOption = None) -> None:
     """Judge what is stored, measured here or imported.
 
-    The status is 1 with an open, unmuted alert, and 3 if the last finished night has gaps.
+    The status is 1 with an open, unmuted alert, and 3 if the last finished night failed.
     """
     limits = load_config(config).limits
     with open_store() as store:
@@ -30,20 +31,31 @@ def check(json: JsonOption = False, config: ConfigOption = None) -> None:
             newest = verdicts.newest_results(connection)
             finished = (run for run in verdicts.recent_nightlies(connection) if run.finished_at)
             night = next(finished, None)
-            gaps = len(problems(connection, night.id)) if night else 0
-    status = ExitStatus.FAILED if gaps else ExitStatus.REGRESSION if alerts else ExitStatus.OK
+            failure = _failure(connection, night) if night else ""
+    status = ExitStatus.FAILED if failure else ExitStatus.REGRESSION if alerts else ExitStatus.OK
     if json:
         series = [row._asdict() for row in newest]
         open_alerts = [alert_as_json(alert) for alert in alerts]
-        print_json({"exit_status": status, "series": series, "alerts": open_alerts})
+        print_json(
+            {"exit_status": status, "failure": failure, "series": series, "alerts": open_alerts}
+        )
         raise typer.Exit(status)
     _print_series(newest)
     if alerts:
         print()
         print_alerts(alerts)
-    if night and gaps:
-        print(f"\nThe last night, {printable(night.id)}, is incomplete in {gaps} of its results.")
+    if failure:
+        print(f"\n{printable(failure)}")
     raise typer.Exit(status)
+
+
+def _failure(connection: sa.Connection, night: verdicts.Row) -> str:
+    """A night can fail with no gap: before it has planned anything, or after it has measured."""
+    if gaps := problems(connection, night.id):
+        return f"The last night, {night.id}, is incomplete in {len(gaps)} of its results."
+    if night.exit_status == ExitStatus.FAILED:
+        return f"The last night, {night.id}, failed: {night.cause}"
+    return ""
 
 
 def _print_series(newest: Sequence[verdicts.Row]) -> None:

@@ -7,6 +7,7 @@ import pytest
 from raiden_perf.model.limits import Limits
 from raiden_perf.model.suites import load_suite
 from raiden_perf.store.alerts import save_alert
+from raiden_perf.store.runs import finish_run
 from tests.support.cli import cli
 from tests.support.nights import STEADY, Pool
 from tests.support.telemetry import result
@@ -40,6 +41,16 @@ def test_check_does_not_pass_a_last_night_with_gaps(sqlite_store):
     Pool(sqlite_store).night([result(status="failed", reason="the sender died")])
     done = cli("check")
     assert (done.returncode, "the sender died" in done.stdout) == (3, True)
+
+
+def test_check_does_not_pass_a_last_night_that_failed_with_no_gap(sqlite_store):
+    run_id = Pool(sqlite_store).measure(100)
+    assert cli("check").returncode == 0
+    with sqlite_store.write() as connection:
+        finish_run(connection, run_id, 3, "the lease is not released")
+    done = cli("check")
+    assert (done.returncode, "failed: the lease is not released" in done.stdout) == (3, True)
+    assert "is not released" in json.loads(cli("check", "--json").stdout)["failure"]
 
 
 def test_check_judges_an_imported_history(tmp_path):
