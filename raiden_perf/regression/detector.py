@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from raiden_perf.model.limits import SeriesLimits
@@ -62,7 +63,7 @@ class Detector:
     def observe(self, night: Night, rerun: Rerun | None = None) -> Outcome:
         """Judge the next night."""
         memory, sigma = self.memory, self._sigma()
-        self._remember(Night(night.id, night.value))
+        self._remember(night)
         recovered = self._recover(sigma, night.build, rerun)
         judgement = self._judge_alone(night, sigma)
         open_before = len(memory.alerts)
@@ -239,13 +240,19 @@ class Detector:
         if rerun and rerun.cause == "build" and rerun.ratio and has_baseline:
             if rerun.against_build in {alert.good_build for alert in memory.alerts}:
                 return
-            alert = self._open("rerun", 1)
+            alert = self._open("rerun", self._nights_of_build())
             alert.last_good, alert.good_build = rerun.against, rerun.against_build
             alert.value = self._worsened(alert.baseline, -math.log(rerun.ratio))
         elif has_baseline and self._collapsed(tonight.missed) and not doubted:
             self._open("collapse", 1)
         elif self._past_floor(value) and not memory.alerts and not memory.floor_waived:
             self._open("floor", 1)
+
+    def _nights_of_build(self) -> int:
+        """How many nights in a row have run tonight's build, short of the regime's first."""
+        *earlier, tonight = self.memory.regime
+        same = takewhile(lambda night: night.build == tonight.build, reversed(earlier[1:]))
+        return 1 + len(list(same)) if tonight.build else 1
 
     def _collapsed(self, missed: float | None) -> bool:
         if missed is None:

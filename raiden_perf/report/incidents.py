@@ -76,9 +76,8 @@ def _select_alerts() -> sa.Select[Any]:
         return query.scalar_subquery()
 
     is_muted = (alerts.c.state == "open") & (alerts.c.muted_until > datetime.now(UTC))
-    rerun = sa.select(confirmations.c.reason).where(
-        confirmations.c.measurement_id == alerts.c.first_bad_id
-    )
+    telling = sa.case((alerts.c.kind == "rerun", alerts.c.raised_id), else_=alerts.c.first_bad_id)
+    rerun = sa.select(confirmations.c.reason).where(confirmations.c.measurement_id == telling)
     return sa.select(
         *alerts.c["id", "incident_id", "series_id", "baseline", "value", "change_pct"],
         *alerts.c["first_bad_at", "closed_at", "first_bad_build", "last_good_build"],

@@ -121,7 +121,8 @@ def test_series_that_one_build_slowed_are_one_incident_however_late_each_is_prov
         findings = judge.weigh(suspects, new, steady, pool.limits)
         judge.record_confirmations(pool.store, pool.limits, findings)
     first, second = judge.open_alerts(sqlite_store)
-    assert (second.first_bad_at - first.first_bad_at).days > 3
+    assert (second.raised_at - first.raised_at).days > 3
+    assert second.first_bad_at == first.first_bad_at == first.raised_at
     assert first.incident_id == second.incident_id
 
 
