@@ -6,7 +6,10 @@ import yaml
 
 from raiden_perf.errors import RunError, UsageError
 from raiden_perf.model.builds import Build
+from raiden_perf.model.jobs import ROLES
 from raiden_perf.workers.base import HostLostError, NoCapacityError
+from raiden_perf.workers.kubernetes.api import Namespace
+from raiden_perf.workers.kubernetes.manifests import Slot
 from tests.support.kube import NAMESPACE
 from tests.support.needs import CHECKOUT
 from tests.support.pools import site
@@ -76,6 +79,22 @@ def test_a_worker_has_the_chips_the_limits_and_the_users_template(driver):
 def test_a_pool_that_cannot_work_says_why(driver, settings, error, message):
     driver.pool = driver.site.pool(**settings)
     with pytest.raises(error, match=message):
+        driver.acquire()
+
+
+def test_a_missing_python_is_no_lost_host_when_the_holder_is_first_to_meet_it(driver):
+    driver.pool = driver.site.pool(python="/no/python")
+    nodes = driver.site.cluster.call("GET", "/api/v1/nodes")["items"]
+    for role, node in zip(ROLES, nodes, strict=True):
+        holder = Slot(driver.pool, driver.lease, role).holder(node["metadata"]["name"])
+        Namespace(driver.pool).create("jobs", holder)
+
+    def have_ended():
+        jobs = driver.site.cluster.items("jobs")
+        return all(job["status"].get("failed") for job in jobs)
+
+    wait_for(have_ended, "the holders' end")
+    with pytest.raises(RunError, match="cannot run /no/python"):
         driver.acquire()
 
 
