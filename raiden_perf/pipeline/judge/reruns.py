@@ -128,6 +128,9 @@ def _is_doubtful(night: Row) -> bool:
         return False
     if night.missed is not None:
         return True
+    # The framework's own copies are controls, and clearing them too would blunt every interval.
+    if night.engine in BASELINES:
+        return False
     margin: float = _VOUCHING_SIGMAS * night.noise_pct / 100
     if night.verdict == "regressed":
         return _loss(night) < margin

@@ -126,6 +126,15 @@ def test_series_that_one_build_slowed_are_one_incident_however_late_each_is_prov
     assert first.incident_id == second.incident_id
 
 
+def test_a_new_build_need_not_be_cleared_of_the_frameworks_own_copies(sqlite_store):
+    pool, machine = Pool(sqlite_store), Machine(seed=0)
+    for _ in range(10):
+        live_a_night(pool, machine, "good")
+    run_id = pool.night(machine.measure("new"), build="new")
+    unvouched = [each for each in judge.suspects(pool.store, run_id, "local") if not each.dropped]
+    assert {suspect.slot.engine for suspect in unvouched} == {"native"}
+
+
 @pytest.mark.full
 def test_each_event_is_one_incident_with_its_hop_and_cause(store):
     live_through_it_all(store, seed=0)
