@@ -179,7 +179,10 @@ def _doubts(night: Night) -> Iterator[_Finding]:
         example = one_line(night.warnings[0][0], _REASON_LIMIT)
         yield "", f"Warnings on {counted(len(night.warnings), 'result')}, such as: {example}", []
     if any((read.share or 0) > _IMPLAUSIBLE_SHARE for read in find_reads(night.figures)):
-        yield "", "A read beat its ceiling: a hop's own case was disturbed, or differs from it.", []
+        doubt = "A read beat its ceiling: a hop's own case was disturbed, or differs from it."
+        if any(figure.link == "loopback" for figure in night.figures):
+            doubt += ' BBR slows h2h on loopback; a pool can set congestion_control = "cubic".'
+        yield "", doubt, []
 
 
 def _outcome(night: Night, open_incidents: list[Incident]) -> tuple[str, str]:

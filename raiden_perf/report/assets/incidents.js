@@ -138,9 +138,11 @@ async function incidentPage(id) {
   const actions = data.triage.filter((action) =>
     incident.alerts.some((alert) => alert.id === action.alert_id),
   );
-  const evidence = [
-    ...new Set(incident.alerts.flatMap((alert) => [alert.cause_reason, alert.hop_reason])),
-  ].filter(Boolean);
+  // Series that moved together say much the same, so the worst that has an answer speaks for all.
+  const evidence = ["cause_reason", "hop_reason"].flatMap((key) => {
+    const alert = incident.alerts.find((each) => each[key]);
+    return alert ? [[titleOf(seriesById.get(alert.series_id)), alert[key]]] : [];
+  });
   return [
     banner(
       incident.state,
@@ -155,7 +157,7 @@ async function incidentPage(id) {
     card(
       "Evidence",
       null,
-      evidence.slice(0, 4).map((sentence) => h("p", {}, sentence)),
+      evidence.map(([name, sentence]) => h("p", {}, h("b", {}, `${name}: `), sentence)),
       terms("facts", [
         ["Last good night", good && runLink(good)],
         ["First bad night", bad && runLink(bad)],
