@@ -7,6 +7,7 @@ from airflow.sdk import DAG, Param, TriggerRule, chain, task_group
 from raiden_perf.airflow import tasks
 from raiden_perf.airflow.tasks import step
 from raiden_perf.model.requests import DEFAULT_COMPARE_BUDGET_S
+from raiden_perf.pipeline.build_sources import BUILD_FORMS
 
 config = tasks.dag_config()
 
@@ -19,7 +20,7 @@ with DAG(
             type="string",
             minLength=1,
             maxLength=1000,
-            description="The new build: a wheel, git+URL@REVISION, env:PYTHON or image:NAME.",
+            description=f"The new build, which builds.allow must admit: {BUILD_FORMS}.",
         ),
         "against": tasks.optional_text("The known build. Empty: that of the last good night."),
         **tasks.selection_params(config),
@@ -27,7 +28,8 @@ with DAG(
             DEFAULT_COMPARE_BUDGET_S,
             type="number",
             exclusiveMinimum=0,
-            description="After the sixth round, none starts later than this.",
+            description="No round starts later than this, but six of each build always run, "
+            "so narrow a long suite with the filter.",
         ),
     },
     **tasks.dag_settings(config),

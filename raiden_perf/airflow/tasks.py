@@ -59,7 +59,8 @@ def timetable(cron: str, config: LoadedConfig) -> CronTriggerTimetable | None:
 def selection_params(config: LoadedConfig) -> dict[str, Param]:
     """The Params that choose what runs, and where."""
     suites = ", ".join(bundled_suites())
-    pools: dict[str, Any] = {"enum": [None, *config.pools]} if config.pools else {}
+    choices = {"enum": [None, *config.pools], "values_display": {"None": "every pool"}}
+    pools: dict[str, Any] = choices if config.pools else {}
     return {
         "suite": optional_text(f"One of {suites}, or a suite's file. Empty: the pool's own."),
         "pool": Param(None, type=["null", "string"], description="Empty: every pool.", **pools),
@@ -67,7 +68,7 @@ def selection_params(config: LoadedConfig) -> dict[str, Param]:
             None,
             type=["null", "array"],
             items={"type": "string"},
-            description="Run only the cases whose labels hold one of these texts.",
+            description="Only cases whose labels hold one of these, such as h2h or dma/bf16*jax.",
         ),
     }
 
@@ -123,7 +124,9 @@ def gate() -> None:
     from raiden_perf.pipeline import closing
 
     with retry_only_if_it_may_help():
-        outcome = closing.gate(_planned_run())
+        run_id = _planned_run()
+        outcome = closing.gate(run_id)
+        closing.print_results(run_id)
     if outcome.status:
         raise AirflowFailException(outcome.cause)
 

@@ -43,14 +43,16 @@ def alerts(context: typer.Context, every: AllOption = False, json: JsonOption = 
 def list_alerts(every: AllOption = False, json: JsonOption = False) -> None:
     """The open alerts, by incident."""
     with open_store() as store, store.read() as connection:
-        found = read_alerts(connection) if every else read_alerts(connection, state="open")
+        known = read_alerts(connection)
+    found = [alert for alert in known if every or alert.state == "open"]
     if json:
         print_json([alert_output.alert_as_json(alert) for alert in found])
     elif found:
         alert_output.print_alerts(found)
+    elif known:
+        print(f"No alert is open. `raiden-perf alerts --all` lists the {len(known)} that closed.")
     else:
-        what = "There are no alerts" if every else "No alert is open"
-        print(f"{what}. After an import, `raiden-perf check` judges it.")
+        print("There are no alerts. After an import, `raiden-perf check` judges it.")
 
 
 @app.command()

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 import sqlalchemy as sa
+from rich.console import Console
 
 from raiden_perf.errors import ExitStatus, RunError
 from raiden_perf.model.config import load_config
@@ -13,10 +14,14 @@ from raiden_perf.pipeline.judge import open_alerts
 from raiden_perf.pipeline.notify import notify
 from raiden_perf.pipeline.progress import tell
 from raiden_perf.pipeline.steps import mark_gaps
+from raiden_perf.report.comparison import print_comparison, read_comparison
 from raiden_perf.report.dashboard import write_dashboard
+from raiden_perf.report.terminal import print_run
 from raiden_perf.store import Store, open_store
 from raiden_perf.store.operations import Assignment, LeaseRecord, StoredComparison
 from raiden_perf.store.runs import finish_run, get_run, problems
+
+_LOG_COLUMNS = 120
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,19 @@ def send_notifications() -> None:
 def gate(run_id: str) -> Outcome:
     with open_store() as store:
         return conclude(store, run_id)
+
+
+def print_results(run_id: str) -> None:
+    """What `nightly` or `compare` would end with, for those who read Airflow's logs instead."""
+    console = Console(width=_LOG_COLUMNS, color_system=None, markup=False, emoji=False)
+    with open_store() as store:
+        with store.read() as connection:
+            run = get_run(connection, run_id)
+        if run and run.kind == "build_check":
+            print_comparison(read_comparison(store, run_id), console)
+        else:
+            print_run(store, run_id, console)
+    console.print(f"The dashboard has more, under Runs: {run_id}", soft_wrap=True)
 
 
 def _failures(connection: sa.Connection, run_id: str, assignments: list[Assignment]) -> list[str]:

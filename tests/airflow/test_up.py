@@ -17,6 +17,7 @@ from tests.support.cli import COMMAND, cli
 from tests.support.needs import missing
 from tests.support.pipeline import QUICK_NAME, configure, is_alive, query, statuses
 from tests.support.pools import site
+from tests.support.screenshot import chromium, find_chromium
 from tests.support.waiting import wait_for
 
 NO_SCHEDULE = {"schedule": {"watchdog": "never", "nightly": "0 2 29 2 *"}}
@@ -57,6 +58,35 @@ def run_dag(client, dag_id, **conf):
     assert client.get(dag).json()["is_paused"] is False
     reply = client.post(f"{dag}/dagRuns", json={"logical_date": None, "conf": conf})
     run = f"{dag}/dagRuns/{reply.raise_for_status().json()['dag_run_id']}"
+    return outcome_of(client, run)
+
+
+def run_from_form(client, dag_id, **fields):
+    """As a person would: sign in, press Trigger, and leave the other fields as they are."""
+    if not find_chromium():
+        missing("Chromium")
+    wait_for(lambda: client.get(f"/api/v2/dags/{dag_id}").is_success, dag_id)
+    with chromium() as browser:
+        page = browser.new_page(locale="en-US")
+        page.set_default_timeout(120_000)
+        page.goto(str(client.base_url.join(f"/dags/{dag_id}")))
+        page.locator("[name=username]").fill("admin")
+        page.locator("[name=password]").fill(password_file().read_text())
+        page.get_by_role("button", name="Sign in").click()
+        page.get_by_role("button", name="Trigger").first.click()
+        form = page.get_by_role("dialog")
+        form.get_by_text("every pool", exact=True).wait_for()
+        for name, text in fields.items():
+            form.locator(f"[name=element_{name}]").fill(text)
+        with page.expect_response(
+            lambda reply: reply.request.method == "POST" and reply.url.endswith("/dagRuns")
+        ) as reply:
+            form.get_by_role("button", name="Trigger").last.click()
+        run_id = reply.value.json()["dag_run_id"]
+    return outcome_of(client, f"/api/v2/dags/{dag_id}/dagRuns/{run_id}")
+
+
+def outcome_of(client, run):
     # The server answers when the run has ended.
     client.get(f"{run}/wait", params={"interval": 2}, timeout=500).raise_for_status()
     return client.get(run).json()["state"], client.get(f"{run}/taskInstances").json()
@@ -99,7 +129,9 @@ def background(*command, log):
 
 
 @pytest.mark.full
-def test_a_build_check_passes_on_celery(tmp_path, monkeypatch, postgres_url, postgres_server):
+def test_a_build_check_from_the_form_passes_on_celery(
+    tmp_path, monkeypatch, postgres_url, postgres_server
+):
     if not shutil.which("redis-server"):
         missing("redis-server")
     configure(tmp_path, monkeypatch, extra=NO_SCHEDULE | {"limits": {"min_effect_pct": 99}})
@@ -130,11 +162,13 @@ def test_a_build_check_passes_on_celery(tmp_path, monkeypatch, postgres_url, pos
             )
         wait_for(lambda: all("ready." in log.read_text() for log in logs), "the Celery workers")
 
-        conf = {"build": "installed", "against": "installed", "budget_s": 1}
-        assert run_dag(client, "raiden_build_check", **conf)[0] == "success"
+        conf = {"build": "installed", "against": "installed", "budget_s": "1"}
+        assert run_from_form(client, "raiden_build_check", **conf)[0] == "success"
         assert hosts.leftovers() == []
     assert all("Executing workload" in log.read_text() for log in logs)
     assert query("SELECT rounds FROM v_comparisons") == [(6,)]
+    [gate_log] = airflow_home().glob("logs/**/task_id=gate/*.log")
+    assert "Not found slower" in gate_log.read_text()
 
 
 def test_a_port_in_use_is_refused(sqlite_store):
