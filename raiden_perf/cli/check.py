@@ -44,6 +44,8 @@ def check(json: JsonOption = False, config: ConfigOption = None) -> None:
     if alerts:
         print()
         print_alerts(alerts)
+    elif any(row.verdict == "regressed" for row in newest):
+        print("Every open alert is muted; `raiden-perf alerts` lists them.")
     if failure:
         print(f"\n{printable(failure)}")
     raise typer.Exit(status)

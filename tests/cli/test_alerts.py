@@ -36,6 +36,12 @@ def test_check_fails_while_an_alert_is_open_and_names_it(pool):
     assert json.loads(cli("check", "--json").stdout)["alerts"][0]["first_bad_build"] == "bad"
 
 
+def test_check_says_why_a_regression_passes(pool):
+    triage("mute", 1, "--for", "1d")
+    done = cli("check")
+    assert (done.returncode, "Every open alert is muted" in done.stdout) == (0, True)
+
+
 def test_check_does_not_pass_a_last_night_with_gaps(sqlite_store):
     assert "Nothing is stored" in cli("check").stdout
     Pool(sqlite_store).night([result(status="failed", reason="the sender died")])
