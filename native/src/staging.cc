@@ -47,6 +47,12 @@ int64_t timed_ns(Action action) {
   return nanoseconds_since(start);
 }
 
+// Past the deadline the read may have been reported as failed, and its blocks reused.
+void check_time_left(const Deadline& deadline, const char* hop) {
+  if (!deadline.expired()) return;
+  throw TransferError(text("timed out after ", deadline.timeout_s(), " s during ", hop));
+}
+
 }  // namespace
 
 Staging::Staging(Device& device, const SlotLayout& layout, int numa_node)
@@ -63,6 +69,7 @@ HopTimes Staging::send(Connection& connection, const Stripe& blocks, uint64_t sl
   return overlap(
       blocks, slot_blocks, /*copy_first=*/true,
       [&](const Stripe& part, const BlockView& slot) {
+        check_time_left(deadline, "D2H");
         return timed_ns([&] { device_.d2h(part, slot, copier_); });
       },
       [&](const Stripe&, const BlockView& slot) {
@@ -78,6 +85,7 @@ HopTimes Staging::receive(Connection& connection, const Stripe& blocks, uint64_t
   return overlap(
       blocks, slot_blocks, /*copy_first=*/false,
       [&](const Stripe& part, const BlockView& slot) {
+        check_time_left(deadline, "H2D");
         return timed_ns([&] { device_.h2d(part, slot, copier_); });
       },
       [&](const Stripe&, const BlockView& slot) {

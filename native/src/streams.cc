@@ -1,5 +1,7 @@
 #include "streams.h"
 
+#include <optional>
+
 #include "bounds.h"
 
 namespace raiden {
@@ -53,20 +55,28 @@ std::vector<Share> Streams::plan(uint64_t num_blocks, uint64_t block_bytes) cons
 
 void Streams::run(const std::vector<Share>& shares, const Deadline& deadline,
                   const Cancellation& stop, const Work& work) {
+  // A stream that is only cancelled tells the peer what the first one to fail has met.
+  std::mutex mutex;
+  std::optional<TransferError> cause;
+  const auto first_cause = [&](const std::exception& error) {
+    const std::lock_guard lock(mutex);
+    if (!cause) cause.emplace(error.what());
+    return *cause;
+  };
   TaskGroup group(&stop);
   const Deadline shared_deadline = deadline.with(group.cancellation());
   // The last to start is the first share, which this thread takes: a small transfer then wakes
   // no thread at all. But only a stream's own thread is sure to run on its node.
   for (auto share = shares.rbegin(); share != shares.rend(); ++share) {
     Stream& stream = *streams_[share->stream];
-    const auto task = [&work, &connection = stream.connection, &share = *share, shared_deadline] {
+    const auto task = [&, &connection = stream.connection, &share = *share, shared_deadline] {
       try {
         work(connection, share, shared_deadline);
       } catch (const Interrupted& interrupt) {
-        connection.abandon(interrupt);
+        connection.abandon(first_cause(interrupt));
         throw;
       } catch (const std::exception& error) {
-        connection.abandon(error);
+        connection.abandon(first_cause(error));
         throw TransferError(text(connection.socket().peer(), ": ", error.what()));
       }
     };

@@ -141,6 +141,40 @@ def test_a_failed_device_copy_is_named_on_both_sides(hop):
                 side.wait("r")
 
 
+def test_the_sender_hears_of_a_failed_copy_whichever_stream_met_it():
+    geometry, blocks = (2, 64, 2**20), range(64)
+    source = filled(*geometry)
+
+    def h2d(layer, _blocks, _host):
+        if layer == 1:
+            broken()
+
+    for _ in range(5):
+        device = DeviceCache(*geometry, h2d, h2d)
+        with sender_of(source) as sender, KVCacheManager(device, parallelism=2) as receiver:
+            sender.register_read("r", 1, blocks)
+            receiver.start_read("r", 1, links(sender), blocks, blocks)
+            with pytest.raises(TransferError, match=r"is on fire$"):
+                sender.wait("r")
+
+
+def test_a_read_that_has_timed_out_begins_no_further_copy():
+    release, calls = threading.Event(), []
+    device = on_device(poisoned(*GEOMETRY), lambda: (calls.append(1), release.wait()))
+    # Every layer has a slot, so the wire is done while the first copy hangs.
+    slots = {"num_slots": 3, "slot_bytes": 8 * 4096}
+    with (
+        sender_of(filled(*GEOMETRY), **slots) as sender,
+        KVCacheManager(device, options=Options(timeout_s=1), **slots) as receiver,
+    ):
+        sender.register_read("r", 1, ALL)
+        receiver.start_read("r", 1, links(sender), ALL, ALL)
+        with pytest.raises(TransferError, match="timed out"):
+            receiver.wait("r")
+        release.set()
+    assert len(calls) <= 1
+
+
 def test_a_device_copy_that_hangs_does_not_hang_its_waiter():
     release = threading.Event()
     with KVCacheManager(on_device(filled(*GEOMETRY), release.wait), host_blocks=8) as manager:
