@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from raiden_perf.model.limits import SeriesLimits
 from raiden_perf.regression import scale, steps
-from raiden_perf.regression.memory import WINDOW_NIGHTS, Alert, Memory, Night
+from raiden_perf.regression.memory import FEWEST_BEFORE_STEP, WINDOW_NIGHTS, Alert, Memory, Night
 from raiden_perf.regression.scale import loss_of, median
 from raiden_perf.regression.verdicts import AlertKind, Cause, Judgement
 
@@ -189,7 +189,7 @@ class Detector:
         doubt = self._doubt(_ALERT_DOUBT)
         if not steps.may_have_stepped(levels, sigma * doubt, self._min_loss, limits.step_evidence):
             return
-        step = steps.likeliest_step(levels, sigma, doubt)
+        step = steps.likeliest_step(levels, sigma, doubt, self.memory.fewest_before_step)
         if step is None or not self._is_confirmed(step):
             return
         alerts, after = self.memory.alerts, self.memory.regime[-step.nights :]
@@ -280,6 +280,7 @@ class Detector:
 
     def _start_regime(self, nights: list[Night]) -> None:
         self.memory.regime = nights[-WINDOW_NIGHTS:]
+        self.memory.fewest_before_step = min(len(nights), FEWEST_BEFORE_STEP)
         self.memory.best = None
         self._levels = [self._level(night.value) for night in self.memory.regime]
 

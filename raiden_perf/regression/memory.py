@@ -6,6 +6,7 @@ from typing import NamedTuple
 from raiden_perf.regression.verdicts import AlertKind
 
 WINDOW_NIGHTS = 60
+FEWEST_BEFORE_STEP = 5
 #: Raise this when the memory's shape or meaning changes: stored series are then judged afresh.
 MEMORY_VERSION = 1
 
@@ -42,6 +43,8 @@ class Memory:
 
     #: The latest nights since the level last changed.
     regime: list[Night] = field(default_factory=list)
+    #: The regime's nights that must come before a step: fewer if an alert began it with fewer.
+    fewest_before_step: int = FEWEST_BEFORE_STEP
     #: Sizes of the latest moves between nights. Noise outlives a change of level.
     moves: list[float] = field(default_factory=list)
     #: The best running median of this regime, from which drift is measured.

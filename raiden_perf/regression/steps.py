@@ -9,10 +9,12 @@ from collections.abc import Iterable, Sequence
 from statistics import linear_regression
 from typing import NamedTuple
 
-from raiden_perf.regression.scale import midmean, sigma_of_distances
+from raiden_perf.regression.memory import FEWEST_BEFORE_STEP
+from raiden_perf.regression.scale import loss_of, midmean, sigma_of_distances
 
 LOOK_BACK_NIGHTS = 20
-_FEWEST_BEFORE = 5
+# Early in a regime, a smaller loss is more likely the end of the step that began it.
+_EARLY_LOSS = loss_of(10)
 # Interference makes a night slow far more often than luck makes it fast, so only the slow side
 # has a heavy tail.
 _FREEDOM_SLOW = 4
@@ -51,15 +53,19 @@ def may_have_stepped(levels: Sequence[float], sigma: float, min_loss: float, nee
     return False
 
 
-def likeliest_step(levels: Sequence[float], sigma: float, doubt: float) -> Step | None:
+def likeliest_step(
+    levels: Sequence[float], sigma: float, doubt: float, fewest_before: int
+) -> Step | None:
     """Find the split of a regime's last nights with the most evidence for a change.
 
     `doubt` is the factor by which noise is widened, for being estimated from few nights.
     """
     sigma *= doubt
     splits = []
-    for nights in range(1, min(LOOK_BACK_NIGHTS, len(levels) - _FEWEST_BEFORE) + 1):
+    for nights in range(1, min(LOOK_BACK_NIGHTS, len(levels) - fewest_before) + 1):
         old, new = midmean(levels[:-nights]), midmean(levels[-nights:])
+        if len(levels) - nights < FEWEST_BEFORE_STEP and new - old < _EARLY_LOSS:
+            continue
         if abs(levels[-nights] - new) <= abs(levels[-nights] - old):
             splits.append(_weigh(levels, nights, old, new, sigma))
     if not splits:
@@ -95,7 +101,10 @@ def is_slope(levels: Sequence[float], step: Step, sigma: float) -> bool:
 
 def _weigh(levels: Sequence[float], nights: int, old: float, new: float, sigma: float) -> Step:
     found = evidence(levels[-nights:], old=old, new=new, sigma=sigma)
-    return Step(nights, old, new, _discount(nights, len(levels) - nights) * found)
+    # A shorter start is an alert's own. Discounted further, any drop from it would become the
+    # baseline before it had the evidence.
+    nights_before = max(len(levels) - nights, FEWEST_BEFORE_STEP)
+    return Step(nights, old, new, _discount(nights, nights_before) * found)
 
 
 def _misfit(levels: Iterable[float], centre: float, sigma: float) -> float:

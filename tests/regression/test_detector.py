@@ -54,6 +54,20 @@ def test_a_step_is_confirmed_on_its_third_night_and_never_becomes_the_baseline()
     assert alerts(values) == [("step", 20, 22, None)]
 
 
+@pytest.mark.parametrize("nights_between", [1, 2, 3])
+def test_a_large_drop_just_after_an_accepted_build_does_not_become_the_baseline(nights_between):
+    detector = Detector(SeriesLimits(), higher_is_better=True)
+    values = noisy((100, 15), (90, nights_between), (63, 5), sigma=0.005)
+    opened = []
+    for night in (Night(*each) for each in enumerate(values)):
+        rerun = Rerun("build", 14, "old", 0.9) if night.id == 15 else None
+        opened += filter(None, [detector.observe(night, rerun).opened])
+        if rerun:
+            detector.accept(1)
+    found = [(alert.kind, alert.first_bad) for alert in opened]
+    assert found == [("rerun", 15), ("step", 15 + nights_between)]
+
+
 def test_a_time_regresses_upwards():
     assert alerts(noisy((100, 20), (115, 5)), higher=False) == [("step", 20, 22, None)]
     assert alerts(noisy((100, 20), (85, 20)), higher=False) == []
