@@ -1,5 +1,6 @@
 """The tasks that the DAGs wire together. XCom carries only the run's id and the pools' names."""
 
+import logging
 from datetime import timedelta
 from typing import Any
 
@@ -126,7 +127,11 @@ def gate() -> None:
     with retry_only_if_it_may_help():
         run_id = _planned_run()
         outcome = closing.gate(run_id)
+    try:
         closing.print_results(run_id)
+    except Exception:
+        # The store alone decides the outcome.
+        logging.getLogger(__name__).exception("cannot print the results")
     if outcome.status:
         raise AirflowFailException(outcome.cause)
 

@@ -18,6 +18,8 @@ from raiden_perf.workers.base import UnreachableError
 def confirm_suspects(work: PoolRun, limits: Limits) -> Waiting | None:
     suspects = judge.suspects(work.store, work.run_id, work.pool)
     if not suspects or not work.assignment.budget_s:
+        # An earlier try may have recorded its findings, and died before it had judged by them.
+        judge.judge_run(work.store, limits, work.run_id, work.pool)
         return None
     contest = Contest("confirm", work.build, _last_good_build(work, suspects))
 

@@ -6,11 +6,14 @@ from textwrap import indent
 import pytest
 
 from raiden_perf.errors import ExitStatus, RaidenPerfError
+from raiden_perf.model.limits import Limits
 from raiden_perf.model.requests import NightlyRequest
-from raiden_perf.pipeline import closing, planning
+from raiden_perf.pipeline import closing, judge, planning
 from raiden_perf.pipeline.context import run_dir
+from raiden_perf.pipeline.judge import reruns
 from raiden_perf.pipeline.progress import Waiting, poll_interval_s
 from raiden_perf.pipeline.tokens import attempt_token
+from raiden_perf.regression.comparison import Comparison
 from tests.support.cli import cli
 from tests.support.pipeline import (
     ENDLESS_CASE,
@@ -133,6 +136,24 @@ def test_a_corrupt_rerun_fails_the_night(tmp_path, monkeypatch, sqlite_store):
     store_faster_history(sqlite_store, night)
     outcome = night.finish()
     assert (outcome.status, "a rerun of h2h/" in outcome.cause) == (ExitStatus.FAILED, True)
+
+
+def test_a_confirm_that_died_after_its_finding_still_fails_the_night(
+    tmp_path, monkeypatch, sqlite_store
+):
+    configure(tmp_path, monkeypatch, extra={"limits": {"collapse_pct": 100}})
+    night = Night().take(*Night.WORK)
+    store_faster_history(sqlite_store, night)
+    night.take("ingest", "judge")
+    [suspect] = judge.suspects(sqlite_store, night.run_id, night.pool)
+    slower = Comparison(6, "slower", 0.5, 0.4, 0.6)
+    suspect = replace(suspect, last_good_build="old")
+    finding = judge.Finding("build", "The build is slower.", True, 6, slower, suspect)
+    with monkeypatch.context() as patch:
+        patch.setattr(reruns, "judge_series", lambda *_: None)
+        judge.record_confirmations(sqlite_store, Limits(), [finding])
+    night.take("confirm", "release")
+    assert closing.gate(night.run_id).status == ExitStatus.REGRESSION
 
 
 def test_machines_with_different_secrets_are_told_so(tmp_path, monkeypatch):

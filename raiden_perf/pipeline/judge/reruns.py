@@ -128,13 +128,11 @@ def _is_doubtful(night: Row) -> bool:
         return False
     if night.missed is not None:
         return True
-    # The framework's own copies are controls, and clearing them too would blunt every interval.
-    if night.engine in BASELINES:
-        return False
     margin: float = _VOUCHING_SIGMAS * night.noise_pct / 100
     if night.verdict == "regressed":
         return _loss(night) < margin
-    return _loss(night) + margin > CLEARED_LOSS
+    # The framework's own copies are controls, and clearing them too would blunt every interval.
+    return night.engine not in BASELINES and _loss(night) + margin > CLEARED_LOSS
 
 
 def _may_be_mended(connection: sa.Connection, night: Row, open_alerts: Sequence[AlertRow]) -> bool:
@@ -186,6 +184,15 @@ def _last_good_night(
     )
     # The first bad night of a slower build is the level that later nights are held against.
     good = [each for each in earlier if each.missed is None or each.cause == "build"]
+    # A loss that has been reported, or accepted, must not be measured into another alert.
+    known = read_alerts(connection, series_ids=[night.series_id])
+    for alert in [each for each in known if each.state in ("open", "accepted")][-1:]:
+        good = [
+            each
+            for each in earlier
+            if alert.first_bad_at <= each.measured_at
+            and (each in good or each.measured_at <= alert.raised_at)
+        ]
     doubted = {each.build for each in earlier if each.cause == "unknown"}
     doubted |= {alert.first_bad_build for alert in open_alerts if alert.cause == "build"}
     doubted -= {each.build for each in earlier if each.cause in ("noise", "build")}

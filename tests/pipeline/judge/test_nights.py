@@ -2,6 +2,7 @@ import pytest
 
 from raiden_perf.model.limits import Limits
 from raiden_perf.pipeline import judge
+from raiden_perf.pipeline.judge import triage
 from raiden_perf.store import verdicts
 from tests.support.nights import STEADY, Pool
 from tests.support.telemetry import result, store_night
@@ -139,3 +140,30 @@ def test_a_build_too_slow_for_nights_to_show_is_cleared_by_a_rerun_of_its_fix(po
     assert night("slow", 88) == ([], [("open",)])
     assert night("still-slow", 88) == (["old"], [("open",)])
     assert night("fixed", 100) == (["old"], [("recovered",)])
+
+
+@pytest.mark.parametrize("is_accepted", [False, True])
+def test_a_loss_that_has_its_alert_is_not_rerun_against_the_build_before_it(pool, is_accepted):
+    pool.measure(*STEADY[:10], build="old")
+    for _ in range(3):
+        found = judge.suspects(pool.store, pool.measure(85, build="slow"), "local")
+        unsettled = judge.weigh(found, {}, {}, pool.limits)
+        judge.record_confirmations(pool.store, pool.limits, unsettled)
+    assert pool.alerts("kind") == [("step",)]
+    if is_accepted:
+        triage.accept(pool.store, pool.limits, 1, "intended", incident=False)
+    [dip] = judge.suspects(pool.store, pool.measure(75, build="slow"), "local")
+    assert (dip.baseline, dip.last_good_build) == (85, "slow")
+
+
+def test_an_alert_on_the_frameworks_own_copy_is_rechecked_on_a_newer_build(pool):
+    def night(value, build):
+        run_id = pool.night([result(engine="standard", value=value)], build=build)
+        return judge.suspects(pool.store, run_id, "local")
+
+    for value in (100, 115, 90, 105, 85, 110, 95) * 3:
+        night(value, "old")
+    [suspect] = found = night(42, "slow")
+    new, old = ({suspect.slot: dict.fromkeys(range(6), value)} for value in (88, 100))
+    judge.record_confirmations(pool.store, pool.limits, judge.weigh(found, new, old, pool.limits))
+    assert [each.last_good_build for each in night(100, "fixed")] == ["old"]
