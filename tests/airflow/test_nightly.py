@@ -8,6 +8,7 @@ import subprocess
 import psutil
 import pytest
 
+from raiden_perf.pipeline.drivers import dead_drivers
 from tests.support.cli import COMMAND, cli, cli_process
 from tests.support.pipeline import (
     ENDLESS_CASE,
@@ -132,7 +133,8 @@ def test_the_watchdog_mends_a_pipeline_killed_with_sigkill(hosts, tmp_path, monk
         [airflow] = psutil.Process(process.pid).children()
         process.kill()
         os.killpg(airflow.pid, signal.SIGKILL)
-        wait_for(lambda: not is_alive(airflow), "Airflow's end")
+    # Airflow's other threads hold the lock for a moment after its first one has gone.
+    wait_for(lambda: list(dead_drivers()), "the end of the driver's lock")
     assert hosts.leftovers()
     assert cli("watchdog").returncode == 0
     [run] = query("SELECT exit_status, cause FROM runs")
