@@ -79,7 +79,8 @@ def test_a_worker_has_the_chips_the_limits_and_the_users_template(driver):
 def test_a_pool_that_cannot_work_says_why(driver, settings, error, message):
     driver.pool = driver.site.pool(**settings)
     with pytest.raises(error, match=message):
-        driver.acquire()
+        # A container may be seen running, and the nodes ready, before its command has failed.
+        wait_for(lambda: not driver.acquire(), "the refusal")
 
 
 def test_a_missing_python_is_no_lost_host_when_the_holder_is_first_to_meet_it(driver):
