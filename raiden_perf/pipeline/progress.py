@@ -6,8 +6,8 @@ from dataclasses import dataclass
 log = logging.getLogger("raiden_perf.progress")
 log.setLevel(logging.INFO)
 
-# Asking a host starts a process there, which competes with a small host's copies. This seldom,
-# the questions touch few of a case's samples.
+# Asking a host starts a process there, which competes with a small host's copies. At these
+# intervals it meets few of a case's samples.
 _SHORTEST_POLL_S, _SHORTEST_POLL_WHILE_MEASURING_S, _LONGEST_POLL_S = 0.25, 2, 10
 
 _last_told: dict[str, str] = {}

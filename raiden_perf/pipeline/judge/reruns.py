@@ -182,21 +182,22 @@ def _last_good_night(
     earlier = verdicts.nights_before(
         connection, night.series_id, night.measured_at, LOOK_BACK_NIGHTS
     )
-    # The first bad night of a slower build is the level that later nights are held against.
-    good = [each for each in earlier if each.missed is None or each.cause == "build"]
-    # A loss that has been reported, or accepted, must not be measured into another alert.
     known = read_alerts(connection, series_ids=[night.series_id])
-    for alert in [each for each in known if each.state in ("open", "accepted")][-1:]:
-        good = [
-            each
-            for each in earlier
-            if alert.first_bad_at <= each.measured_at
-            and (each in good or each.measured_at <= alert.raised_at)
-        ]
+    standing = next((each for each in reversed(known) if each.state in ("open", "accepted")), None)
+    good = [each for each in earlier if _is_reference(each, standing)]
     doubted = {each.build for each in earlier if each.cause == "unknown"}
     doubted |= {alert.first_bad_build for alert in open_alerts if alert.cause == "build"}
     doubted -= {each.build for each in earlier if each.cause in ("noise", "build")}
     return next((each for each in good if each.build not in doubted), good[0] if good else None)
+
+
+def _is_reference(night: Row, standing: AlertRow | None) -> bool:
+    """Whether later nights may be held against this one, given the newest alert that stands."""
+    if standing and night.measured_at <= standing.raised_at:
+        # A loss that has been reported, or accepted, must not be measured into another alert.
+        return bool(standing.first_bad_at <= night.measured_at)
+    # The first bad night of a slower build is the level that later nights are held against.
+    return night.missed is None or night.cause == "build"
 
 
 def _row(finding: Finding) -> dict[str, object]:
