@@ -6,8 +6,8 @@ from airflow.sdk import DAG, Param, TriggerRule, chain, task_group
 
 from raiden_perf.airflow import tasks
 from raiden_perf.airflow.tasks import step
+from raiden_perf.builds.sources import BUILD_FORMS
 from raiden_perf.model.requests import DEFAULT_COMPARE_BUDGET_S
-from raiden_perf.pipeline.build_sources import BUILD_FORMS
 
 config = tasks.dag_config()
 

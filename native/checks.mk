@@ -48,7 +48,7 @@ native-test: | $(SET_UP)
 	$(RUN_SANITIZED) build/tsan/native/engine_tests
 
 bench: native
-	@PYTHONPATH="$(PEERS)" $(BIN)/python -m benchmarks.engine $(ARGS)
+	@PYTHONPATH="$(PEERS)" $(BIN)/python -m speed_checks.engine $(ARGS)
 
 bench-peers: | $(SET_UP)
 	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target "$(PEERS)" \

@@ -1,6 +1,23 @@
 """The exit statuses, and the errors that users see as one line."""
 
+import difflib
+from collections.abc import Iterable
 from enum import IntEnum
+from typing import Literal
+
+#: Why work ended early. Code branches on this, and never on the words of a message.
+FailureKind = Literal[
+    "bad_input",
+    "check_failed",
+    "crashed",
+    "failed",
+    "frozen",
+    "no_capacity",
+    "preempted",
+    "stopped",
+    "timed_out",
+    "unreachable",
+]
 
 
 class ExitStatus(IntEnum):
@@ -14,13 +31,23 @@ class RaidenPerfError(Exception):
     """An error whose message names its cause and what to do next."""
 
     exit_status = ExitStatus.FAILED
+    kind: FailureKind = "failed"
 
 
 class UsageError(RaidenPerfError):
     """Bad usage or input."""
 
     exit_status = ExitStatus.USAGE
+    kind = "bad_input"
 
 
 class RunError(RaidenPerfError):
     """The work itself failed or is incomplete."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest known one, or all of them."""
+    choices = sorted(known)
+    if nearest := difflib.get_close_matches(word.lower(), choices, n=1):
+        return f"did you mean '{nearest[0]}'?"
+    return f"choose from {', '.join(choices)}" if choices else "there are none"

@@ -5,10 +5,13 @@ XLA_PACKAGES := torch==2.9.0 torch_xla==2.9.0 hypothesis pytest pytest-timeout
 
 .PHONY: test-xla xla-env
 
+# That environment takes this package from the checkout, and its entry points from a copy.
 test-xla: setup xla-env
 	PJRT_DEVICE=CPU XLA_PYTHON="$(XLA_ENV)/bin/python" $(BIN)/python -m pytest -q -m xla \
 		tests/bench/test_xla_commands.py
-	PJRT_DEVICE=CPU "$(XLA_ENV)/bin/python" -m pytest -q -m xla \
+	rm -rf build/metadata && mkdir -p build/metadata
+	cp -r .venv/lib/python*/site-packages/raiden_perf-*.dist-info build/metadata
+	PJRT_DEVICE=CPU PYTHONPATH=build/metadata "$(XLA_ENV)/bin/python" -m pytest -q -m xla \
 		tests/devices tests/engines tests/bench/test_dma.py tests/bench/test_attention.py
 
 # Stamped by what it holds and not by a date, since every fresh checkout is newer than it.

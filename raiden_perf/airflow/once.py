@@ -8,9 +8,10 @@ from raiden_perf.airflow.processes import airflow_environment, interruptible, ru
 from raiden_perf.errors import RunError
 from raiden_perf.model.config import LoadedConfig
 from raiden_perf.model.requests import Request
-from raiden_perf.pipeline import drivers, watchdog
+from raiden_perf.operations import watchdog
+from raiden_perf.pipeline import drivers
 from raiden_perf.pipeline.context import run_dir
-from raiden_perf.pipeline.progress import tell
+from raiden_perf.pipeline.progress import log_progress
 from raiden_perf.resources import home_dir
 from raiden_perf.store import Store
 
@@ -21,14 +22,14 @@ def run_once(store: Store, config: LoadedConfig, config_file: Path | None, reque
     """Return the run's id. However it ends, the run is closed and its hosts are given back."""
     # What earlier runs have left would keep this one waiting, and there may be no watchdog.
     for trouble in watchdog.reclaim(store):
-        tell("", f"warning: {trouble}")
+        log_progress("", f"warning: {trouble}")
     with interruptible(), drivers.new_driver() as driver:
         cause = "Airflow stopped before the run had ended"
         try:
             _run_dag(driver, config_file, request)
         except KeyboardInterrupt:
             cause = "it was interrupted"
-            tell("", "interrupted: stopping the workers and releasing the hosts")
+            log_progress("", "interrupted: stopping the workers and releasing the hosts")
         run_ids = driver.run_ids()
         log_file = (run_dir(run_ids[0]) if run_ids else home_dir() / "logs") / AIRFLOW_LOG
         log_file.parent.mkdir(parents=True, exist_ok=True)
@@ -51,7 +52,7 @@ def _run_dag(driver: drivers.Driver, config_file: Path | None, request: Request)
     }
     params_file = driver.folder / "params.json"
     params_file.write_text(request.model_dump_json(exclude_none=True))
-    tell("", f"starting Airflow for {request.dag_id}")
+    log_progress("", f"starting Airflow for {request.dag_id}")
     reading, writing = os.pipe()
     command = ["raiden_perf.airflow.dag_test", request.dag_id, str(params_file), str(writing)]
     descriptors = (writing, driver.lock_descriptor)
@@ -62,7 +63,7 @@ def _run_dag(driver: drivers.Driver, config_file: Path | None, request: Request)
         os.close(writing)
         try:
             for line in lines:
-                tell("", line.rstrip("\n"))
+                log_progress("", line.rstrip("\n"))
             process.wait()
         except KeyboardInterrupt:
             # On SIGTERM Airflow would fail one task and go on to the next.

@@ -12,7 +12,7 @@ from airflow.sdk.exceptions import AirflowFailException
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from raiden_perf.errors import RaidenPerfError
-from raiden_perf.pipeline.progress import Waiting, poll_interval_s, tell
+from raiden_perf.pipeline.progress import Waiting, log_progress, poll_interval_s
 
 _POOL_NAME = "{{ task.target['pool'] }}"
 
@@ -25,12 +25,12 @@ def retry_only_if_it_may_help() -> Iterator[None]:
     try:
         yield
     except StoreUnreachableError as error:
-        tell("", str(error))
+        log_progress("", str(error))
         raise
     except RaidenPerfError as error:
         raise AirflowFailException(str(error)) from None
     except Exception as error:
-        tell("", f"a step crashed: {error!r}; Airflow's log has the traceback")
+        log_progress("", f"a step crashed: {error!r}; Airflow's log has the traceback")
         raise
 
 
@@ -42,7 +42,7 @@ def _take(step: str, target: dict[str, str]) -> Waiting | None:
         return take_step(step, target["run"], target["pool"])
 
 
-class Step(BaseOperator):
+class StepOperator(BaseOperator):
     """One step for one pool. While it waits, the triggerer repeats it."""
 
     template_fields = ("target",)
@@ -73,14 +73,14 @@ class StepTrigger(BaseTrigger):
         started_s = time.monotonic()
         try:
             while waiting := await asyncio.to_thread(_take, self.step, self.target):
-                tell(self.target["pool"], waiting.detail)
+                log_progress(self.target["pool"], waiting.detail)
                 await asyncio.sleep(poll_interval_s(waiting, time.monotonic() - started_s))
         except Exception as error:
             self.log.warning("%s: %s", self.step, error)
         yield TriggerEvent({"step": self.step})
 
 
-class SlowStep(BaseSensorOperator):
+class StepSensor(BaseSensorOperator):
     """A step that may wait for another pool's hosts.
 
     It is rescheduled rather than deferred: `dag.test()` runs a trigger to its end before any
@@ -103,5 +103,5 @@ class SlowStep(BaseSensorOperator):
 
     def poke(self, context: Context) -> bool:
         if waiting := _take(self.step, self.target):
-            tell(self.target["pool"], waiting.detail)
+            log_progress(self.target["pool"], waiting.detail)
         return waiting is None

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from raiden_perf.airflow.processes import airflow_environment, end, interruptible, running
 from raiden_perf.errors import RunError, UsageError
-from raiden_perf.pipeline import drivers, watchdog
-from raiden_perf.pipeline.progress import tell
+from raiden_perf.operations import watchdog
+from raiden_perf.pipeline import drivers
+from raiden_perf.pipeline.progress import log_progress
 from raiden_perf.pipeline.tokens import keep_secret
 from raiden_perf.resources import home_dir
 from raiden_perf.store import Store
@@ -65,11 +66,11 @@ def _run_components(
         command = ["airflow", name, *words]
         return running(command, environment, _log_file(name), (driver.lock_descriptor,))
 
-    tell("", "preparing Airflow's database")
+    log_progress("", "preparing Airflow's database")
     with start("db", "migrate") as migration:
         if migration.wait():
             raise RunError(f"Airflow could not prepare its database; see {_log_file('db')}")
-    tell("", f"starting Airflow's {', '.join(_COMPONENTS)}")
+    log_progress("", f"starting Airflow's {', '.join(_COMPONENTS)}")
     with contextlib.ExitStack() as stack:
         components = {
             name: stack.enter_context(start(name, *words)) for name, words in _COMPONENTS.items()
@@ -81,7 +82,7 @@ def _run_components(
                 _check_alive(components)
                 time.sleep(1)
         finally:
-            tell("", "stopping Airflow")
+            log_progress("", "stopping Airflow")
             end(list(components.values()))
 
 

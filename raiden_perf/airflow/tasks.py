@@ -14,7 +14,7 @@ from airflow.sdk import (
 )
 from airflow.sdk.exceptions import AirflowFailException
 
-from raiden_perf.airflow.operators import SlowStep, Step, retry_only_if_it_may_help
+from raiden_perf.airflow.operators import StepOperator, StepSensor, retry_only_if_it_may_help
 from raiden_perf.errors import UsageError
 from raiden_perf.model.config import LoadedConfig, load_config
 from raiden_perf.model.requests import REQUEST_TYPES
@@ -79,7 +79,7 @@ def optional_text(description: str) -> Param:
 
 
 def step(name: str, target: Any, **settings: Any) -> BaseOperator:
-    operator = SlowStep if name == "provision" else Step
+    operator = StepSensor if name == "provision" else StepOperator
     return operator(task_id=name, step=name, target=target, **settings)
 
 
@@ -139,10 +139,10 @@ def gate() -> None:
 @task
 def watchdog() -> None:
     """Release what was left behind, and report pools without fresh data."""
-    from raiden_perf.pipeline.watchdog import patrol
+    from raiden_perf.operations.watchdog import run_watchdog
 
     with retry_only_if_it_may_help():
-        troubles = patrol()
+        troubles = run_watchdog()
     if troubles:
         raise AirflowFailException("; ".join(troubles))
 

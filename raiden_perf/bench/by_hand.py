@@ -6,20 +6,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from raiden_perf.bench.environment import describe_environment
 from raiden_perf.bench.memory import require_memory
-from raiden_perf.bench.nics import offer_nics
-from raiden_perf.bench.pair import Pair, greet, terms_of, transport_options
 from raiden_perf.bench.side import document, run_alone, run_together
-from raiden_perf.bench.stages import START_GRACE_S, Child, Stage
 from raiden_perf.bench.upstream_sender import serve_upstream
+from raiden_perf.bench.worker.stages import START_GRACE_S, Child, Stage
 from raiden_perf.coordination.caller import call
 from raiden_perf.coordination.listener import Listener, PortTakenError
+from raiden_perf.coordination.nics import offer_nics
+from raiden_perf.coordination.pair import Pair, greet, terms_of, transport_options
 from raiden_perf.coordination.peer import Peer
 from raiden_perf.devices import Device, open_device
 from raiden_perf.engines import Unsupported, require_engine
 from raiden_perf.errors import RunError, UsageError
 from raiden_perf.model.cases import AttentionCase, Case, D2dReadCase, DmaCase, H2hCase, TensorCase
-from raiden_perf.model.jobs import Job, Role
+from raiden_perf.model.jobs import Job
+from raiden_perf.model.members import Role
 from raiden_perf.model.pools import WorkerSettings
 from raiden_perf.model.results import ResultDocument
 
@@ -104,7 +106,7 @@ def _meet(
         peer = _find_peer(job, side, device, stack)
     if peer is None:
         return None
-    pair = greet(stack.enter_context(peer), job, cases, token)
+    pair = greet(stack.enter_context(peer), job, cases, token, describe_environment())
     pair.agree_on_findings(())
     return pair
 

@@ -4,19 +4,19 @@ import gc
 import logging
 from collections.abc import Callable, Iterator
 
-from raiden_perf.bench.attention import run_attention
-from raiden_perf.bench.d2d_read import run_d2d_read
-from raiden_perf.bench.dma import run_dma
 from raiden_perf.bench.environment import describe_environment
-from raiden_perf.bench.h2h import run_h2h
 from raiden_perf.bench.memory import require_memory
-from raiden_perf.bench.messages import Outcome
-from raiden_perf.bench.pair import Pair
+from raiden_perf.benchmarks.attention import run_attention
+from raiden_perf.benchmarks.d2d_read import run_d2d_read
+from raiden_perf.benchmarks.dma import run_dma
+from raiden_perf.benchmarks.h2h import run_h2h
+from raiden_perf.coordination.messages import CaseReport
+from raiden_perf.coordination.pair import Pair
 from raiden_perf.coordination.peer import OutOfStepError, PeerLostError
 from raiden_perf.devices import Device
 from raiden_perf.errors import RaidenPerfError
 from raiden_perf.model.cases import AttentionCase, Case, D2dReadCase, DmaCase, H2hCase, PairCase
-from raiden_perf.model.jobs import Role
+from raiden_perf.model.members import Role
 from raiden_perf.model.results import Result, ResultDocument
 
 log = logging.getLogger(__name__)
@@ -80,19 +80,19 @@ def document(results: tuple[Result, ...], device: Device, pair: Pair | None) -> 
     return ResultDocument(environment=environment, results=results)
 
 
-def _attempt(case: Case, run: Callable[[], tuple[Result, ...]]) -> Outcome:
+def _attempt(case: Case, run: Callable[[], tuple[Result, ...]]) -> CaseReport:
     # Frameworks keep tensors in cycles, which would hold the last case's memory.
     gc.collect()
     try:
-        return Outcome(results=run())
+        return CaseReport(results=run())
     except PeerLostError:
         raise
     except OutOfStepError:
         # The peer has given up, and its own outcome says why.
-        return Outcome()
+        return CaseReport()
     except Exception as error:
         log.info("%s failed", case.label, exc_info=True)
-        return Outcome(error=describe_error(error))
+        return CaseReport(error=describe_error(error))
 
 
 def describe_error(error: BaseException) -> str:

@@ -4,9 +4,9 @@ import secrets
 from contextlib import ExitStack
 
 from raiden_perf import _native
-from raiden_perf.bench.nics import offer_nics
-from raiden_perf.bench.pair import own_address, transport_options
 from raiden_perf.coordination.listener import Listener
+from raiden_perf.coordination.nics import offer_nics
+from raiden_perf.coordination.pair import own_address, transport_options
 from raiden_perf.coordination.peer import Peer
 from raiden_perf.coordination.upstream import UpstreamService
 from raiden_perf.coordination.upstream_pb2 import MetadataResponse, RaidenTransferEndpoint

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from raiden_perf.analysis.details import AlertDetails
 from raiden_perf.cli.columns import print_columns, printable
 from raiden_perf.model.units import format_value
 from raiden_perf.model.words import minute, percent
-from raiden_perf.pipeline.judge.story import Story
 from raiden_perf.store.alerts import AlertRow
 from raiden_perf.store.triage import Decision
 
@@ -34,9 +34,9 @@ def alert_as_json(alert: AlertRow) -> dict[str, object]:
     return {name: getattr(alert, name) for name in _PUBLIC} | {"state": _state(alert)}
 
 
-def story_as_json(story: Story) -> dict[str, object]:
-    told = dataclasses.asdict(story)
-    return alert_as_json(story.alert) | {name: told[name] for name in told if name != "alert"}
+def details_as_json(details: AlertDetails) -> dict[str, object]:
+    told = dataclasses.asdict(details)
+    return alert_as_json(details.alert) | {name: told[name] for name in told if name != "alert"}
 
 
 def print_alerts(alerts: Sequence[AlertRow]) -> None:
@@ -57,24 +57,24 @@ def print_alerts(alerts: Sequence[AlertRow]) -> None:
     print_columns(headings, rows)
 
 
-def print_story(story: Story) -> None:
-    alert = story.alert
+def print_details(details: AlertDetails) -> None:
+    alert = details.alert
     levels = (format_value(value, alert.unit) for value in (alert.baseline, alert.value))
     ending = {"open": "", "muted": f" until {when(alert.muted_until)}"}
-    others = f", with alerts {', '.join(map(str, story.others))}" if story.others else ""
+    others = f", with alerts {', '.join(map(str, details.others))}" if details.others else ""
     fields = {
         f"Alert {alert.id}": [alert.series],
         "State": [_state(alert) + ending.get(_state(alert), f" at {when(alert.closed_at)}")],
         "Change": [f"{percent(alert.change_pct)}, {' to '.join(levels)}: {_KINDS[alert.kind]}"],
-        "Last good": [_night(story.last_good_at, story.last_good_run, alert.last_good_build)],
-        "First bad": [_night(alert.first_bad_at, story.first_bad_run, alert.first_bad_build)],
-        "Last night": [story.last_night],
-        "Cause": [alert.cause, *story.reruns],
+        "Last good": [_night(details.last_good_at, details.last_good_run, alert.last_good_build)],
+        "First bad": [_night(alert.first_bad_at, details.first_bad_run, alert.first_bad_build)],
+        "Last night": [details.last_night],
+        "Cause": [alert.cause, *details.reruns],
         "Hop": [alert.hop or "", alert.hop_reason],
         "Incident": [f"{alert.incident_id}{others}"],
-        "Environment": _environment(story),
-        "Reproduce": [story.command],
-        "Decisions": [" ".join(decision_cells(decision)).strip() for decision in story.decisions],
+        "Environment": _environment(details),
+        "Reproduce": [details.command],
+        "Decisions": [" ".join(decision_cells(decision)).strip() for decision in details.decisions],
     }
     for label, lines in fields.items():
         for number, line in enumerate(filter(None, lines)):
@@ -100,8 +100,8 @@ def _night(moment: datetime | None, run_id: str | None, build: str) -> str:
     return f"{when(moment)}, run {run_id}" + (f", build {build}" if build else "")
 
 
-def _environment(story: Story) -> list[str]:
-    if story.environment_changes is None:
+def _environment(details: AlertDetails) -> list[str]:
+    if details.environment_changes is None:
         return ["not recorded for both nights"]
-    changes = story.environment_changes.items()
+    changes = details.environment_changes.items()
     return [f"{key}: {old} -> {new}" for key, (old, new) in changes] or ["no recorded change"]

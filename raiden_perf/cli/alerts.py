@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
+from raiden_perf.analysis import triage
+from raiden_perf.analysis.details import alert_details
 from raiden_perf.cli import alert_output
 from raiden_perf.cli.columns import print_columns, printable
 from raiden_perf.cli.common import ConfigOption, JsonOption, print_json
 from raiden_perf.errors import UsageError
 from raiden_perf.model.config import load_config
-from raiden_perf.pipeline.judge import triage
-from raiden_perf.pipeline.judge.story import tell_story
 from raiden_perf.store import open_store
 from raiden_perf.store.alerts import read_alerts
 from raiden_perf.store.triage import read_decisions
@@ -59,11 +59,13 @@ def list_alerts(every: AllOption = False, json: JsonOption = False) -> None:
 def show(number: AlertArgument, json: JsonOption = False) -> None:
     """An alert's builds, cause and hop, what else changed, and how to reproduce it."""
     with open_store() as store, store.read() as connection:
-        story = tell_story(connection, triage.find_alerts(connection, number, incident=False)[0])
+        details = alert_details(
+            connection, triage.find_alerts(connection, number, incident=False)[0]
+        )
     if json:
-        print_json(alert_output.story_as_json(story))
+        print_json(alert_output.details_as_json(details))
     else:
-        alert_output.print_story(story)
+        alert_output.print_details(details)
 
 
 @app.command()

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, NamedTuple
 
 import typer
 
+from raiden_perf.analysis.nights import backtest_stored
 from raiden_perf.cli.columns import print_columns
 from raiden_perf.cli.common import ConfigOption
 from raiden_perf.errors import UsageError
@@ -15,7 +16,6 @@ from raiden_perf.model.config import load_config
 from raiden_perf.model.limits import Limits
 from raiden_perf.model.results import Better
 from raiden_perf.model.words import percent
-from raiden_perf.pipeline.judge.nights import backtest_stored
 from raiden_perf.regression.backtest import Raised, replay
 from raiden_perf.regression.detector import Detector
 from raiden_perf.regression.memory import Night

@@ -10,7 +10,6 @@ import typer
 from typer import Option
 
 from raiden_perf.bench.by_hand import OneSide, open_checked_device, run_by_hand
-from raiden_perf.bench.nics import ALL, find_nic
 from raiden_perf.bench.telemetry import append_to_log, telemetry_line
 from raiden_perf.cli.bench_flags import (
     AbslCommand,
@@ -26,12 +25,13 @@ from raiden_perf.cli.bench_input import choose_cases, given, parse_shape, worker
 from raiden_perf.cli.bench_output import plan_table, print_case
 from raiden_perf.cli.common import print_json, stderr, stdout
 from raiden_perf.coordination.addresses import join_address, split_address
+from raiden_perf.coordination.nics import ALL, find_nic
 from raiden_perf.devices import check_device
 from raiden_perf.devices.host import bind_to_numa_node
 from raiden_perf.errors import RunError, UsageError
 from raiden_perf.model.base import parse
 from raiden_perf.model.cases import BASELINES, Case, DmaCase
-from raiden_perf.model.jobs import Role
+from raiden_perf.model.members import Role
 from raiden_perf.model.results import Result, ResultDocument
 
 TOKEN_VARIABLE = "RAIDEN_PERF_TOKEN"

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 import typer
 
+from raiden_perf import analysis
 from raiden_perf.cli.alert_output import alert_as_json, print_alerts
 from raiden_perf.cli.columns import print_columns, printable
 from raiden_perf.cli.common import ConfigOption, JsonOption, print_json
 from raiden_perf.errors import ExitStatus
 from raiden_perf.model.config import load_config
-from raiden_perf.pipeline import judge
 from raiden_perf.store import open_store, verdicts
 from raiden_perf.store.runs import problems
 
@@ -25,8 +25,8 @@ def check(json: JsonOption = False, config: ConfigOption = None) -> None:
     """
     limits = load_config(config).limits
     with open_store() as store:
-        judge.judge_all(store, limits)
-        alerts = judge.open_alerts(store)
+        analysis.judge_all(store, limits)
+        alerts = analysis.open_alerts(store)
         with store.read() as connection:
             newest = verdicts.newest_results(connection)
             finished = (run for run in verdicts.recent_nightlies(connection) if run.finished_at)

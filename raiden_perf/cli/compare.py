@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from raiden_perf.airflow.once import run_once
+from raiden_perf.builds.sources import BUILD_FORMS
 from raiden_perf.cli.common import ConfigOption, JsonOption, print_json, stdout
 from raiden_perf.cli.running import (
     FilterOption,
@@ -18,7 +19,6 @@ from raiden_perf.errors import UsageError
 from raiden_perf.model.base import parse
 from raiden_perf.model.config import config_path, load_config
 from raiden_perf.model.requests import DEFAULT_COMPARE_BUDGET_S, BuildCheckRequest
-from raiden_perf.pipeline.build_sources import BUILD_FORMS
 from raiden_perf.report.comparison import as_json, as_markdown, print_comparison, read_comparison
 from raiden_perf.store import open_store
 

@@ -10,7 +10,7 @@ from raiden_perf.cli.running import showing_progress
 from raiden_perf.errors import ExitStatus
 from raiden_perf.model.config import load_config
 from raiden_perf.model.jobs import Finding
-from raiden_perf.pipeline.doctor import (
+from raiden_perf.operations.doctor import (
     check_database,
     check_notifications,
     check_pool,

@@ -11,14 +11,13 @@ from typing import Annotated, Literal, TextIO
 import sqlalchemy as sa
 import typer
 
-from raiden_perf.errors import UsageError
+from raiden_perf.errors import UsageError, suggest
 from raiden_perf.files import replacing
-from raiden_perf.importers.export import write_csv, write_jsonl
 from raiden_perf.importers.source import Options
 from raiden_perf.importers.times import time_of_flag
-from raiden_perf.model.base import suggest
 from raiden_perf.model.words import counted
 from raiden_perf.store import open_store
+from raiden_perf.store.export import write_csv, write_jsonl
 from raiden_perf.store.tables.telemetry import measurements, series
 
 

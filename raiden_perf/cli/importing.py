@@ -12,13 +12,12 @@ import typer
 
 from raiden_perf.cli.columns import print_columns, printable
 from raiden_perf.cli.common import JsonOption, print_json
-from raiden_perf.errors import UsageError
+from raiden_perf.errors import UsageError, suggest
 from raiden_perf.importers.digest import Digest
 from raiden_perf.importers.reading import read_records
 from raiden_perf.importers.source import DateOrder, DecimalMark, Options, Source
 from raiden_perf.importers.times import time_of_flag
 from raiden_perf.importers.units import identifier
-from raiden_perf.model.base import suggest
 from raiden_perf.model.results import Better
 from raiden_perf.model.units import format_value
 from raiden_perf.store import open_store

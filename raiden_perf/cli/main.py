@@ -10,8 +10,7 @@ import typer
 
 import raiden_perf
 from raiden_perf.cli.common import stderr
-from raiden_perf.errors import ExitStatus, RaidenPerfError, UsageError
-from raiden_perf.model.base import suggest
+from raiden_perf.errors import ExitStatus, RaidenPerfError, UsageError, suggest
 
 PROGRAM = "raiden-perf"
 

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from raiden_perf.airflow.once import run_once
+from raiden_perf.builds.sources import BUILD_FORMS
 from raiden_perf.cli.bench_output import plan_table
 from raiden_perf.cli.common import ConfigOption, stdout
 from raiden_perf.cli.running import (
@@ -16,18 +17,18 @@ from raiden_perf.cli.running import (
     from_here,
     showing_progress,
 )
+from raiden_perf.clock import now
 from raiden_perf.model.config import LoadedConfig, config_path, load_config
 from raiden_perf.model.requests import NightlyRequest
-from raiden_perf.pipeline.build_sources import BUILD_FORMS
 from raiden_perf.pipeline.closing import conclude
-from raiden_perf.pipeline.context import now, run_dir
+from raiden_perf.pipeline.context import run_dir
 from raiden_perf.pipeline.hosts import name_lease
 from raiden_perf.pipeline.planning import allowed_source, cases_of
+from raiden_perf.providers import open_provider
+from raiden_perf.providers.base import Lease
 from raiden_perf.report.dashboard import default_path
 from raiden_perf.report.terminal import print_run
 from raiden_perf.store import open_store
-from raiden_perf.workers import open_provider
-from raiden_perf.workers.base import Lease
 
 
 def nightly(

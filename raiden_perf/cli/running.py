@@ -10,12 +10,13 @@ from typing import Annotated, TypeVar
 import typer
 
 from raiden_perf.bench.memory import require_memory
+from raiden_perf.builds import resolving
+from raiden_perf.builds.sources import parse_source
 from raiden_perf.cli.common import stderr
 from raiden_perf.model.config import LoadedConfig
 from raiden_perf.model.requests import NightlyRequest
 from raiden_perf.model.suites import bundled_suites
-from raiden_perf.pipeline import builds, progress
-from raiden_perf.pipeline.build_sources import parse_source
+from raiden_perf.pipeline import progress
 from raiden_perf.pipeline.planning import Planner, cases_of
 from raiden_perf.store import Store
 
@@ -79,6 +80,6 @@ def checked(store: Store, config: LoadedConfig, request: R) -> R:
             continue
         for key, build in zip(("build", "against"), planner.builds_of(name), strict=True):
             if build and build.kind != "installed" and getattr(request, key):
-                builds.remember(store, build)
+                resolving.remember(store, build)
                 changes[key] = build.id
     return request.model_copy(update=changes)

@@ -8,7 +8,7 @@ from raiden_perf.airflow.services import airflow_home
 from raiden_perf.cli.common import ConfigOption, stderr
 from raiden_perf.cli.running import showing_progress
 from raiden_perf.errors import ExitStatus
-from raiden_perf.pipeline.watchdog import patrol
+from raiden_perf.operations.watchdog import run_watchdog
 
 
 def watchdog(config: ConfigOption = None) -> None:
@@ -20,7 +20,7 @@ def watchdog(config: ConfigOption = None) -> None:
         # Where the connections are that were entered in the UI of `raiden-perf up`.
         os.environ.setdefault("AIRFLOW_HOME", str(airflow_home()))
     with showing_progress():
-        troubles = patrol(config)
+        troubles = run_watchdog(config)
     for trouble in troubles:
         stderr.print(trouble)
     raise typer.Exit(ExitStatus.FAILED if troubles else ExitStatus.OK)

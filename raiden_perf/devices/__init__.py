@@ -5,8 +5,7 @@ from importlib.util import find_spec
 
 from raiden_perf.devices.base import Device
 from raiden_perf.devices.cache import BlockSet, Cache, HostCache
-from raiden_perf.errors import UsageError
-from raiden_perf.model.base import suggest
+from raiden_perf.errors import UsageError, suggest
 
 __all__ = ["DEVICES", "BlockSet", "Cache", "Device", "HostCache", "check_device", "open_device"]
 

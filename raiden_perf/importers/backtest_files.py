@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from raiden_perf.errors import UsageError
-from raiden_perf.importers.numbers import possible_marks, split_quantity, stand_in, to_float
+from raiden_perf.importers.csv.numbers import possible_marks, split_quantity, stand_in, to_float
+from raiden_perf.importers.csv.table import Table, find_table
 from raiden_perf.importers.source import BadInputError, DecimalMark, excerpt, figure
-from raiden_perf.importers.table import Table, find_table
 from raiden_perf.importers.text import MAX_TEXT_CHARS, checked, open_text
 from raiden_perf.model.results import Better
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
-from raiden_perf.store.imports import ImportedSeries, Record
+from raiden_perf.model.imports import ImportedSeries, ImportedValue
 
 
 class SeriesDigest:
@@ -17,8 +17,8 @@ class SeriesDigest:
         self.statuses: Counter[str] = Counter()
         self._values = array("d")
 
-    def add(self, record: Record) -> None:
-        moment = record.occasion.measured_at
+    def add(self, record: ImportedValue) -> None:
+        moment = record.import_run.measured_at
         self.first_at, self.last_at = min(self.first_at, moment), max(self.last_at, moment)
         self.statuses[record.status] += 1
         if record.value is not None:
@@ -47,12 +47,12 @@ class Digest:
     def __init__(self) -> None:
         self.series: dict[str, SeriesDigest] = {}
 
-    def watch(self, records: Iterable[Record]) -> Iterator[Record]:
+    def watch(self, records: Iterable[ImportedValue]) -> Iterator[ImportedValue]:
         """The same records, counted as they pass."""
         for record in records:
             name = record.series.name
             if name not in self.series:
-                self.series[name] = SeriesDigest(record.series, record.occasion.measured_at)
+                self.series[name] = SeriesDigest(record.series, record.import_run.measured_at)
             self.series[name].add(record)
             yield record
 

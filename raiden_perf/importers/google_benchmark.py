@@ -13,7 +13,7 @@ from raiden_perf.importers.documents import Document
 from raiden_perf.importers.source import Figure, Source, figure, keyword
 from raiden_perf.importers.times import read_time
 from raiden_perf.importers.units import identifier, resolve_unit
-from raiden_perf.store.imports import Record
+from raiden_perf.model.imports import ImportedValue
 
 FORMAT = "google_benchmark"
 _TIMES = ("real_time", "cpu_time")
@@ -58,13 +58,13 @@ def recognises(document: Document) -> bool:
     return document.has("benchmarks")
 
 
-def read(source: Source, document: Document) -> Iterator[Record]:
+def read(source: Source, document: Document) -> Iterator[ImportedValue]:
     file = document.parse(_File)
     if date := file.context.get("date"):
         moment = read_time(source, str(date), "month-first" if _C_DATE.match(str(date)) else None)
-        occasion = source.occasion(moment, environment=file.context)
+        import_run = source.import_run(moment, environment=file.context)
     else:
-        occasion = source.undated(document.data, environment=file.context)
+        import_run = source.undated(document.data, environment=file.context)
     # A counter's unit is not in the file, so only one that the flags name is taken.
     named = source.options.units.keys() | source.options.directions.keys()
     left_out: set[str] = set()
@@ -85,7 +85,7 @@ def read(source: Source, document: Document) -> Iterator[Record]:
             outcome = _outcome(rows, values)
             repeated = outcome.status == "ok" and len(values) > 1
             details = {"details": {"repetitions": values}} if repeated else None
-            yield Record(series, occasion, *outcome, document.line, details=details)
+            yield ImportedValue(series, import_run, *outcome, document.line, details=details)
     if left_out:
         names = ", ".join(sorted(left_out))
         source.note(

@@ -9,8 +9,8 @@ from pydantic import BaseModel
 from raiden_perf.importers.documents import Document
 from raiden_perf.importers.source import Figure, Source, figure, keyword
 from raiden_perf.importers.times import read_time
+from raiden_perf.model.imports import ImportedValue
 from raiden_perf.model.results import Better
-from raiden_perf.store.imports import Record
 
 FORMAT = "iperf3"
 _NEVER_STARTED = "never-started"
@@ -95,15 +95,15 @@ def with_streams_joined(documents: Iterable[Document]) -> Iterator[Document]:
         yield test
 
 
-def read(source: Source, document: Document) -> Iterator[Record]:
+def read(source: Source, document: Document) -> Iterator[ImportedValue]:
     file = document.parse(_File)
     start = file.start
     environment = start.model_dump(include={"version", "system_info"}, exclude_none=True)
     if start.timestamp:
         moment = read_time(source, str(start.timestamp.timesecs))
-        occasion = source.occasion(moment, environment=environment)
+        import_run = source.import_run(moment, environment=environment)
     else:
-        occasion = source.undated(document.data, environment=environment)
+        import_run = source.undated(document.data, environment=environment)
     is_local = any(each.local_host == each.remote_host != "" for each in start.connected)
     link = "loopback" if is_local else "network"
     name = source.options.name or file.title or _case_name(file)
@@ -111,7 +111,7 @@ def read(source: Source, document: Document) -> Iterator[Record]:
         source.note("a test that never started has no settings; --name puts it in its series")
     for metric, unit, better, outcome in _figures(file):
         series = source.series(name, metric, unit, better, link=link)
-        yield Record(series, occasion, *outcome, document.line)
+        yield ImportedValue(series, import_run, *outcome, document.line)
 
 
 def _case_name(file: _File) -> str:

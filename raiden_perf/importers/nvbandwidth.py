@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict
 from raiden_perf.importers.documents import Document
 from raiden_perf.importers.source import Figure, Source, figure, keyword
 from raiden_perf.importers.units import resolve_unit
-from raiden_perf.store.imports import Record
+from raiden_perf.model.imports import ImportedValue
 
 FORMAT = "nvbandwidth"
 
@@ -44,11 +44,11 @@ def recognises(document: Document) -> bool:
     return document.has("nvbandwidth")
 
 
-def read(source: Source, document: Document) -> Iterator[Record]:
+def read(source: Source, document: Document) -> Iterator[ImportedValue]:
     run = document.parse(_File).nvbandwidth
     if run.error and not run.testcases:
         raise document.error(f"it ran no test: {run.error}", "nvbandwidth", "error")
-    occasion = source.undated(document.data, environment=run.model_extra)
+    import_run = source.undated(document.data, environment=run.model_extra)
     for test in run.testcases:
         # A test that did not run has no description, and so no unit.
         stated = re.search(r"\(([^()]+)\)\s*$", test.bandwidth_description)
@@ -61,7 +61,7 @@ def read(source: Source, document: Document) -> Iterator[Record]:
             figures |= {f"{metric}_{place}": figure(value) for place, value in cells.items()}
         for name, outcome in figures.items():
             series = source.series(test.name, name, unit.base, better, platform="gpu")
-            yield Record(series, occasion, *outcome, document.line)
+            yield ImportedValue(series, import_run, *outcome, document.line)
 
 
 def _failure(test: _Test) -> Figure | None:

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from raiden_perf.importers.documents import Document
 from raiden_perf.importers.source import Figure, Source, figure
 from raiden_perf.importers.times import read_time
-from raiden_perf.store.imports import Record
+from raiden_perf.model.imports import ImportedValue
 
 FORMAT = "pytest_benchmark"
 
@@ -42,20 +42,22 @@ def recognises(document: Document) -> bool:
     return document.has("benchmarks", "machine_info") or document.has("benchmarks", "commit_info")
 
 
-def read(source: Source, document: Document) -> Iterator[Record]:
+def read(source: Source, document: Document) -> Iterator[ImportedValue]:
     file = document.parse(_File)
     commit = file.commit_info.id if file.commit_info else None
     build = commit if commit and commit not in ("unversioned", "unknown") else ""
     if file.datetime:
         # Its times are in UTC, whether they say so or not.
         in_utc = Source(source.path, replace(source.options, zone=UTC))
-        occasion = source.occasion(read_time(in_utc, file.datetime), build, file.machine_info)
+        import_run = source.import_run(read_time(in_utc, file.datetime), build, file.machine_info)
     else:
-        occasion = source.undated(document.data, build, file.machine_info)
+        import_run = source.undated(document.data, build, file.machine_info)
     uses = Counter(benchmark.name for benchmark in file.benchmarks)
     for benchmark in file.benchmarks:
         name = benchmark.name if uses[benchmark.name] == 1 else benchmark.fullname
         stats = benchmark.stats
         never_ran = Figure("failed", reason="the test finished no round")
         outcome = figure(stats.median) if stats and stats.rounds else never_ran
-        yield Record(source.series(name, "time", "s", "lower"), occasion, *outcome, document.line)
+        yield ImportedValue(
+            source.series(name, "time", "s", "lower"), import_run, *outcome, document.line
+        )

@@ -8,7 +8,6 @@ from raiden_perf.errors import UsageError
 from raiden_perf.importers import (
     export,
     google_benchmark,
-    history,
     iperf3,
     nvbandwidth,
     pytest_benchmark,
@@ -16,10 +15,11 @@ from raiden_perf.importers import (
     tpu_gating,
     tpu_telemetry,
 )
+from raiden_perf.importers.csv import history
 from raiden_perf.importers.documents import Document, documents, json_start
 from raiden_perf.importers.source import BadInputError, Source
 from raiden_perf.importers.text import MAX_TEXT_CHARS, checked, open_text
-from raiden_perf.store.imports import Record
+from raiden_perf.model.imports import EXPORT_VERSION_KEY, ImportedValue
 
 #: Each has a `FORMAT`, `recognises(document)` and `read(source, document)`. The first that
 #: recognises a document reads it.
@@ -34,7 +34,7 @@ _JSON_READERS = (
 )
 
 
-def read_records(source: Source) -> Iterator[Record]:
+def read_records(source: Source) -> Iterator[ImportedValue]:
     """A file's measurements. A fault may follow some of them, so store them in a transaction."""
     is_empty = True
     try:
@@ -48,9 +48,9 @@ def read_records(source: Source) -> Iterator[Record]:
         raise UsageError(f"{source.path}: {error}") from None
 
 
-def _read(source: Source, file: TextIO) -> Iterator[Record]:
+def _read(source: Source, file: TextIO) -> Iterator[ImportedValue]:
     first_line = checked(file.readline(MAX_TEXT_CHARS + 1))
-    if first_line.startswith("{") and f'"{export.VERSION_KEY}"' in first_line:
+    if first_line.startswith("{") and f'"{EXPORT_VERSION_KEY}"' in first_line:
         source.format = export.FORMAT
         return export.read(source, _line_by_line(first_line, file))
     text = checked(first_line + file.read(MAX_TEXT_CHARS + 1 - len(first_line)))
@@ -69,7 +69,7 @@ def _line_by_line(first_line: str, file: TextIO) -> Iterator[Document]:
         yield from documents(checked(line.rstrip("\n"), number), first_line=number)
 
 
-def _read_json(source: Source, found: Iterable[Document]) -> Iterator[Record]:
+def _read_json(source: Source, found: Iterable[Document]) -> Iterator[ImportedValue]:
     for document in found:
         reader = next((each for each in _JSON_READERS if each.recognises(document)), None)
         if reader is None:

@@ -15,10 +15,9 @@ from raiden_perf.importers.source import (
     without_non_finite,
 )
 from raiden_perf.importers.units import resolve_unit
-from raiden_perf.model.results import Result, ResultDocument
+from raiden_perf.model.imports import ImportedValue, ImportRun
+from raiden_perf.model.results import DETAIL_FIELDS, Result, ResultDocument
 from raiden_perf.model.series import Slot
-from raiden_perf.store.imports import Occasion, Record
-from raiden_perf.store.rows import DETAIL_FIELDS
 
 FORMAT = "raiden_perf"
 _LARGEST_INTEGER = 2**63 - 1
@@ -28,7 +27,7 @@ def recognises(document: Document) -> bool:
     return document.has("schema_version", "results")
 
 
-def read(source: Source, document: Document) -> Iterator[Record]:
+def read(source: Source, document: Document) -> Iterator[ImportedValue]:
     require_version(document, "schema_version")
     data = {key: document.data[key] for key in ResultDocument.model_fields if key in document.data}
     if isinstance(data["results"], list):
@@ -36,14 +35,14 @@ def read(source: Source, document: Document) -> Iterator[Record]:
     file = document.parse(ResultDocument, without_non_finite(data))
     times = [result.measured_at for result in file.results if _is_dated(result)]
     if times:
-        occasion = source.occasion(min(times), environment=file.environment)
+        import_run = source.import_run(min(times), environment=file.environment)
     else:
-        occasion = source.undated(document.data, environment=file.environment)
+        import_run = source.undated(document.data, environment=file.environment)
     for result in file.results:
         own = (
-            replace(occasion, measured_at=result.measured_at.astimezone(UTC))
+            replace(import_run, measured_at=result.measured_at.astimezone(UTC))
             if _is_dated(result)
-            else occasion
+            else import_run
         )
         yield record_of(source, result, own, document.line)
 
@@ -54,8 +53,8 @@ def require_version(document: Document, key: str) -> None:
 
 
 def record_of(
-    source: Source, result: Result, occasion: Occasion, line: int, **series_fields: Any
-) -> Record:
+    source: Source, result: Result, import_run: ImportRun, line: int, **series_fields: Any
+) -> ImportedValue:
     counts = (result.payload_bytes, result.method_version << 32, *result.hop_busy_ns.values())
     if not all(0 <= count <= _LARGEST_INTEGER for count in counts):
         raise BadInputError("a size, a version or a hop's time is out of range")
@@ -63,9 +62,9 @@ def record_of(
     described = result.model_dump(include={"unit", "better", "platform", "parameters"})
     series = source.series(**key, **described, payload_bytes=result.payload_bytes, **series_fields)
     details = result.model_dump(mode="json", include=set(DETAIL_FIELDS))
-    return Record(
+    return ImportedValue(
         series,
-        occasion,
+        import_run,
         result.status,
         result.value,
         result.reason,

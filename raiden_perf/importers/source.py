@@ -10,12 +10,11 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from raiden_perf.model.results import Better, Status
+from raiden_perf.model.imports import ImportedSeries, ImportRun
+from raiden_perf.model.results import Better, Status, identified
+from raiden_perf.model.runs import Run
 from raiden_perf.model.series import SeriesKey
-from raiden_perf.store.imports import ImportedSeries, Occasion
-from raiden_perf.store.rows import environment_row
-from raiden_perf.store.runs import Run
-from raiden_perf.store.tables.base import UNSTORABLE
+from raiden_perf.model.words import UNSTORABLE
 
 DateOrder = Literal["day-first", "month-first"]
 DecimalMark = Literal["point", "comma"]
@@ -122,31 +121,33 @@ class Source:
             raise BadInputError(f"the series of {excerpt(case_name)} has too long a name")
         return series
 
-    def occasion(self, moment: datetime, build: str = "", environment: object = None) -> Occasion:
+    def import_run(
+        self, moment: datetime, build: str = "", environment: object = None
+    ) -> ImportRun:
         """A run for one moment, so that another file with the same moment adds nothing."""
         moment = moment.astimezone(UTC)
         if moment > self._tomorrow:
             self.note("it has a time in the future, which stays its series' latest until then")
         stamp = moment.replace(tzinfo=None).isoformat().replace("-", "").replace(":", "")
-        return self._occasion(stamp, moment, build, environment)
+        return self._import_run(stamp, moment, build, environment)
 
-    def undated(self, content: object, build: str = "", environment: object = None) -> Occasion:
+    def undated(self, content: object, build: str = "", environment: object = None) -> ImportRun:
         """For a file with no time. Its content is its identity, since a copy has another time."""
         if self.options.time:
-            return self.occasion(self.options.time, build, environment)
+            return self.import_run(self.options.time, build, environment)
         self.note("it has no time stamp, so the file's own time is used; --time sets another")
         digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
         modified = datetime.fromtimestamp(int(self.path.stat().st_mtime), UTC)
-        return self._occasion(digest[:16], modified, build, environment)
+        return self._import_run(digest[:16], modified, build, environment)
 
-    def _occasion(self, key: str, moment: datetime, build: str, environment: object) -> Occasion:
+    def _import_run(self, key: str, moment: datetime, build: str, environment: object) -> ImportRun:
         build = tidy(build or self.options.build)
         if UNSTORABLE.search(build) or len(build.encode()) > MAX_BUILD_BYTES:
             raise BadInputError(f"the build {excerpt(build)} is too long, or is not valid text")
         run_id = f"import-{self.format}-{key}"
         run = Run(run_id, "import", "", self.path.name, moment, moment, None, "")
-        row = environment_row(without_non_finite(environment)) if environment else None
-        return Occasion(run, moment, build, row)
+        row = identified(without_non_finite(environment)) if environment else None
+        return ImportRun(run, moment, build, row)
 
 
 def without_non_finite(data: object) -> Any:

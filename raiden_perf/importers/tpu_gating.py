@@ -10,8 +10,7 @@ from raiden_perf.importers.documents import Document
 from raiden_perf.importers.source import Figure, Source, excerpt, figure
 from raiden_perf.importers.tpu_telemetry import Geometry, require_possible
 from raiden_perf.model.cases import H2hCase
-from raiden_perf.store.imports import Record
-from raiden_perf.store.references import GATING_FORMAT
+from raiden_perf.model.imports import GATING_FORMAT, ImportedValue
 
 FORMAT = GATING_FORMAT
 _GBPS, _GB_PER_S = 1e9 / 8, 1e9
@@ -62,7 +61,7 @@ def recognises(document: Document) -> bool:
     return document.has("configs")
 
 
-def read(source: Source, document: Document) -> Iterator[Record]:
+def read(source: Source, document: Document) -> Iterator[ImportedValue]:
     configs = document.data["configs"]
     if isinstance(configs, dict):
         configs = [_with_label(document, label, config) for label, config in configs.items()]
@@ -75,13 +74,13 @@ def read(source: Source, document: Document) -> Iterator[Record]:
         source.note("its floors are not enforced, so they are left out")
     elif not source.options.pool:
         source.note("with --pool, its floors would hold for that pool's series of these cases")
-    occasion = source.undated(document.data)
+    import_run = source.undated(document.data)
     for name, metric, baseline, floor, fields in entries:
         # The files hold zeros until someone records a baseline.
         fields |= {"floor": floor if floor > 0 and is_enforced else None}
         outcome = figure(baseline) if baseline else Figure("missing", reason="none is recorded")
         series = source.series(name, metric, "B/s", "higher", **fields)
-        yield Record(series, occasion, *outcome, document.line)
+        yield ImportedValue(series, import_run, *outcome, document.line)
 
 
 def _with_label(document: Document, label: str, config: object) -> dict[str, Any]:

@@ -10,8 +10,7 @@ from raiden_perf.importers.documents import Document
 from raiden_perf.importers.source import Figure, Source, figure, keyword
 from raiden_perf.importers.times import read_time
 from raiden_perf.model.cases import DmaCase, Dtype, TransferCase
-from raiden_perf.store.imports import Record
-from raiden_perf.store.references import TELEMETRY_FORMAT
+from raiden_perf.model.imports import TELEMETRY_FORMAT, ImportedValue
 
 FORMAT = TELEMETRY_FORMAT
 
@@ -62,10 +61,10 @@ def recognises(document: Document) -> bool:
     return document.has("test_name", "shape") or document.has("d2h_latency_median_ms")
 
 
-def read(source: Source, document: Document) -> Iterator[Record]:
+def read(source: Source, document: Document) -> Iterator[ImportedValue]:
     line = document.parse(_Line)
     case = line.case
-    occasion = source.occasion(read_time(source, str(line.timestamp)))
+    import_run = source.import_run(read_time(source, str(line.timestamp)))
     locality = [] if keyword(line.locality) == "default" else [line.locality]
     if source.options.pool:
         source.note("it is a provisional baseline for the pool's tpu_sync series of these cases")
@@ -89,7 +88,7 @@ def read(source: Source, document: Document) -> Iterator[Record]:
         )
         details = {"parameters": case.parameters, "payload_bytes": case.payload_bytes}
         outcome = _bandwidth(case.payload_bytes, median_ms)
-        yield Record(series, occasion, *outcome, document.line, details=details)
+        yield ImportedValue(series, import_run, *outcome, document.line, details=details)
 
 
 def _bandwidth(payload_bytes: int, median_ms: float | None) -> Figure:

@@ -1,16 +1,15 @@
 """The base of every model, and the reading of users' files into one."""
 
 import codecs
-import difflib
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
-from raiden_perf.errors import UsageError
+from raiden_perf.errors import UsageError, suggest
 
 T = TypeVar("T")
 
@@ -19,14 +18,6 @@ class Model(BaseModel):
     """Immutable, and strict about keys: a misspelt setting must not pass for its default."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-def suggest(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown word: the nearest known one, or all of them."""
-    choices = sorted(known)
-    if nearest := difflib.get_close_matches(word.lower(), choices, n=1):
-        return f"did you mean '{nearest[0]}'?"
-    return f"choose from {', '.join(choices)}" if choices else "there are none"
 
 
 def parse(kind: type[T] | Any, data: object, source: str) -> T:

@@ -1,16 +1,17 @@
 """What can be measured: one frozen model for each benchmark."""
 
 import math
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
 from raiden_perf.model.base import Model
+from raiden_perf.model.hops import HOPS, Hop
+from raiden_perf.model.members import Role
 from raiden_perf.model.pools import Framework
-from raiden_perf.model.results import Result, Status
+from raiden_perf.model.results import Better, Result, Status
 from raiden_perf.model.series import Slot
 
-Role = Literal["sender", "receiver"]
 Engine = Literal["native", "tpu_sync"]
 CacheMode = Literal["warm", "rotate", "flush", "both"]
 
@@ -60,6 +61,17 @@ class Sampling(Model):
         return self
 
 
+class Metric(NamedTuple):
+    unit: str
+    better: Better
+    #: The hop of a read that it measures alone, if it does.
+    hop: Hop | None = None
+
+
+BANDWIDTH = Metric("B/s", "higher")
+LATENCY = Metric("s", "lower")
+
+
 class BaseCase(Model):
     """What every benchmark's case has."""
 
@@ -67,6 +79,13 @@ class BaseCase(Model):
     roles: ClassVar[tuple[Role, ...]] = ("receiver",)
     #: Whether both sides run it at once.
     paired: ClassVar[bool] = False
+    metrics: ClassVar[dict[str, Metric]] = {"bandwidth": BANDWIDTH}
+    #: The hops that its figure is made of, if there are several.
+    hops: ClassVar[tuple[Hop, ...]] = ()
+    #: False if it cannot check the work that it times. Its results then pass unverified.
+    verifies: ClassVar[bool] = True
+    #: Whether a case names programs to run, so that only a trusted suite may hold one.
+    runs_commands: ClassVar[bool] = False
 
     benchmark: str
     framework: Framework | None = "numpy"
@@ -124,6 +143,14 @@ class BaseCase(Model):
         """Every result that a night must hold for the case, or those that one side reports."""
         sides = [side for side in self.roles if role in (None, side)]
         return tuple(slot for side in sides for slot in self._slots(side))
+
+    def owns(self, slot: Slot) -> bool:
+        """Whether a result of this slot comes from this case."""
+        return any(own.covers(slot) for own in self.slots())
+
+    def without_controls(self) -> Self:
+        """The case without what it measures only for comparison."""
+        return self
 
     def slot(self, metric: str, role: str, engine: str | None = None) -> Slot:
         return Slot(
@@ -227,6 +254,7 @@ class DmaCase(TensorCase):
     """Device to host and back, on one host."""
 
     roles = ("sender", "receiver")
+    metrics = {f"{hop}_bandwidth": BANDWIDTH._replace(hop=hop) for hop in HOPS[::2]}
 
     benchmark: Literal["dma"] = "dma"
     dtype: Dtype = "bf16"
@@ -238,6 +266,9 @@ class DmaCase(TensorCase):
     @property
     def engines(self) -> tuple[str, ...]:
         return (self.engine, *(BASELINES if self.baselines and not self.scatter else ()))
+
+    def without_controls(self) -> Self:
+        return self.model_copy(update={"baselines": False})
 
     def _slots(self, side: Role) -> list[Slot]:
         metrics = ("d2h_bandwidth", "h2d_bandwidth")
@@ -257,6 +288,7 @@ class D2dReadCase(TensorCase):
     """The receiver's device reads the sender's. `num_blocks` and `block_size` may give `shape`."""
 
     paired = True
+    hops = HOPS
 
     benchmark: Literal["d2d_read"] = "d2d_read"
     dtype: Dtype = "fp32"
@@ -295,6 +327,7 @@ class H2hCase(TransferCase):
     """The sender pushes host memory into the receiver's."""
 
     paired = True
+    metrics = {"bandwidth": BANDWIDTH._replace(hop="wire")}
 
     benchmark: Literal["h2h"] = "h2h"
     framework: None = None
@@ -328,6 +361,8 @@ class H2hCase(TransferCase):
 
 class AttentionCase(BaseCase):
     """One query token against K and V of shape (1, num_kv_heads, seq_len, head_dim)."""
+
+    metrics = {"latency": LATENCY, "bandwidth": BANDWIDTH}
 
     benchmark: Literal["attention"] = "attention"
     framework: Literal["jax", "torch"] = "torch"
@@ -378,6 +413,20 @@ CASE_TYPES: dict[str, type[Case]] = {
     "d2d_read": D2dReadCase,
     "attention": AttentionCase,
 }
+
+
+def benchmark_names() -> list[str]:
+    return list(CASE_TYPES)
+
+
+def find_case_type(benchmark: str) -> type[BaseCase] | None:
+    """None for a series that was imported, or whose plug-in is no longer installed."""
+    return CASE_TYPES.get(benchmark)
+
+
+def find_metric(benchmark: str, metric: str) -> Metric | None:
+    kind = find_case_type(benchmark)
+    return kind.metrics.get(metric) if kind else None
 
 
 def without_value(slot: Slot, status: Status, reason: str, **fields: Any) -> Result:

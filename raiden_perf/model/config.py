@@ -9,8 +9,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from croniter import croniter
 from pydantic import AfterValidator, Field, PositiveInt
 
-from raiden_perf.errors import UsageError
-from raiden_perf.model.base import Model, parse, read_toml, suggest
+from raiden_perf.errors import UsageError, suggest
+from raiden_perf.model.base import Model, parse, read_toml
 from raiden_perf.model.limits import Limits
 from raiden_perf.model.notifications import Notifications
 from raiden_perf.model.pools import Framework
@@ -58,10 +58,18 @@ class BuildPolicy(Model):
     keep: PositiveInt = 10
 
 
+class SuitePolicy(Model):
+    #: Patterns of the suites that may hold commands. A pool's own `suite` always may.
+    allow: tuple[str, ...] = ()
+
+
 class Config(Model):
+    #: The label on all that the deployment creates; by default an id that its database keeps.
+    owner: Annotated[str, Field(pattern=r"^[a-z][a-z0-9-]{0,22}[a-z0-9]$")] | None = None
     pools: Annotated[dict[str, Pool], AfterValidator(_check_pool_names)] = {}
     schedule: Schedule = Schedule()
     builds: BuildPolicy = BuildPolicy()
+    suites: SuitePolicy = SuitePolicy()
     limits: Limits = Limits()
     notifications: Notifications = Notifications()
 

@@ -9,25 +9,27 @@ from typing import Literal
 
 from raiden_perf.model.base import Model
 from raiden_perf.model.cases import Case
-from raiden_perf.model.cases import Role as Role
+from raiden_perf.model.members import PAIR, Member, Role
 from raiden_perf.model.pools import Framework, WorkerSettings
 from raiden_perf.model.results import FROM_ANY_BUILD
-
-ROLES: tuple[Role, ...] = ("sender", "receiver")
 
 JOB_FILE = "job.json"
 PROGRESS_FILE = "progress.json"
 LOG_FILE = "worker.log"
 #: One result document for each finished case, named `<the case's index, 5 digits>.json`.
 RESULTS_DIR = "results"
+#: Names the folder in which the job's build is installed, if it is a wheel or a commit.
+BUILD_DIR_VARIABLE = "RAIDEN_PERF_BUILD_DIR"
 
 
 class Job(Model):
-    """One side's work in one attempt. Both sides get the same cases."""
+    """One member's work in one attempt. All members get the same cases."""
 
     schema_version: Literal[1] = 1
     attempt_id: str
     role: Role
+    rank: int = 0
+    members: tuple[Member, ...] = PAIR
     #: Check the host and the link first, and measure only if no finding is an error.
     preflight: bool = False
     cases: tuple[Case, ...] = ()
@@ -39,8 +41,12 @@ class Job(Model):
     address: str = "127.0.0.1"
     #: The sender's control port. The provider sets it, the same on both sides.
     control_port: int = 50051
-    #: Where the receiver finds the sender.
+    #: Where the other members find the first sender.
     sender_address: str | None = None
+
+    @property
+    def member(self) -> Member:
+        return Member(self.role, self.rank)
 
 
 class Finding(Model):

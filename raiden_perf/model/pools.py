@@ -49,6 +49,8 @@ class PoolBase(WorkerSettings):
     #: By default `tpu` where a device is an accelerator, else `cpu`.
     suite: str | None = None
     build: str | None = None
+    #: In place of `build`, for the cases of an engine or a framework. The engine's wins.
+    builds: dict[str, str] = {}
     #: Variables for the workers' processes. They are stored with the run: put no secret here.
     env: dict[str, str] = {}
     #: How often a pair is started before its cases count as failed.

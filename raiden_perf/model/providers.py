@@ -14,7 +14,8 @@ from pydantic import (
     model_validator,
 )
 
-from raiden_perf.model.base import Model, suggest
+from raiden_perf.errors import suggest
+from raiden_perf.model.base import Model
 from raiden_perf.model.pools import PoolBase
 
 Port = Annotated[int, Field(ge=1, le=65535)]

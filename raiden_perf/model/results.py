@@ -1,7 +1,9 @@
 """The result document: what `--json` prints, workers write and `ingest` reads."""
 
+import hashlib
+import json
 from datetime import UTC, datetime
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import AwareDatetime, ConfigDict, Field, JsonValue, model_validator
 
@@ -12,6 +14,8 @@ Status = Literal["ok", "failed", "corrupt", "missing", "unsupported"]
 Better = Literal["higher", "lower"]
 #: For what workers write: the build under test may be newer than the pipeline that reads it.
 FROM_ANY_BUILD = ConfigDict(extra="ignore")
+#: The fields of a result that are stored apart from its value.
+DETAIL_FIELDS = ("payload_bytes", "samples_ns", "summary", "parameters", "details", "warnings")
 
 
 class Summary(Model):
@@ -27,6 +31,19 @@ class Summary(Model):
     p99_ns: float
     median_interval_ns: tuple[float, float] | None
     mean_interval_ns: tuple[float, float] | None
+
+
+class Subject(Model):
+    """The package or program that was measured, as it was really loaded or run."""
+
+    model_config = FROM_ANY_BUILD
+
+    name: str
+    version: str = ""
+    #: Its folder or executable on the worker. Two nights may load the same code from two places.
+    origin: str = ""
+    #: Of its files, so that a change shows even if the version stays.
+    digest: str = ""
 
 
 class Result(Slot):
@@ -58,6 +75,12 @@ class Result(Slot):
     #: How it ran: fast paths, rotation count, warm-ups, polling resolution.
     details: dict[str, JsonValue] = {}
     warnings: tuple[str, ...] = ()
+    #: None if nothing was loaded, or if another tool or release 0.1.0 measured it.
+    subject: Subject | None = None
+    #: The versions of the harness and of what else was loaded, by the package's name.
+    dependencies: dict[str, str] = {}
+    #: Whether the case loaded or ran anything of the wheel or commit that was the job's build.
+    uses_build: bool | None = None
     measured_at: AwareDatetime = Field(default_factory=lambda: datetime.now(UTC))
 
     @model_validator(mode="after")
@@ -83,3 +106,9 @@ class ResultDocument(Model):
     #: The machine and the software that measured, as nested tables.
     environment: dict[str, JsonValue] = {}
     results: tuple[Result, ...]
+
+
+def identified(environment: dict[str, JsonValue]) -> dict[str, Any]:
+    """An environment as `content`, with a digest of it as `id`."""
+    digest = hashlib.sha256(json.dumps(environment, sort_keys=True).encode()).hexdigest()
+    return {"id": digest[:24], "content": environment}

@@ -4,6 +4,9 @@ from urllib.parse import quote
 
 from raiden_perf.model.base import Model
 
+#: The metric of a slot whose figures are known only once its case has run.
+ANY_METRIC = "*"
+
 
 class Slot(Model):
     """One result that a case must give, known before anything runs. "" is "does not apply"."""
@@ -21,6 +24,11 @@ class Slot(Model):
     def slot(self) -> "Slot":
         """The slot alone, of anything that extends one."""
         return Slot(**{name: getattr(self, name) for name in Slot.model_fields})
+
+    def covers(self, other: "Slot") -> bool:
+        """Whether a result of the other slot is one of this slot's."""
+        metric = other.metric if self.metric == ANY_METRIC else self.metric
+        return self.slot.model_copy(update={"metric": metric}) == other.slot
 
 
 class SeriesKey(Slot):

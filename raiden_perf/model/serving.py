@@ -5,8 +5,8 @@ import math
 from pathlib import Path
 from typing import Any
 
-from raiden_perf.errors import UsageError
-from raiden_perf.model.base import Model, parse, suggest
+from raiden_perf.errors import UsageError, suggest
+from raiden_perf.model.base import Model, parse
 from raiden_perf.model.cases import DTYPE_BYTES, Count, Dtype, canonical_dtype
 
 #: Tokens in one block. A cache holds whole blocks.

@@ -9,8 +9,8 @@ from typing import Any, get_args
 
 from pydantic import Field
 
-from raiden_perf.errors import UsageError
-from raiden_perf.model.base import Model, parse, read_toml, suggest
+from raiden_perf.errors import UsageError, suggest
+from raiden_perf.model.base import Model, parse, read_toml
 from raiden_perf.model.cases import CASE_TYPES, Case, DmaCase
 from raiden_perf.model.pools import Framework
 from raiden_perf.model.series import Slot

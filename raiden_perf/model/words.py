@@ -1,6 +1,10 @@
 """Counts, changes and times, as every message spells them."""
 
+import re
 from datetime import UTC, datetime
+
+#: The characters that a database refuses.
+UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 def counted(count: int, noun: str) -> str:

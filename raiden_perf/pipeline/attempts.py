@@ -8,21 +8,23 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import get_args
 
+from raiden_perf.clock import now, seconds_since
 from raiden_perf.errors import RunError, UsageError
 from raiden_perf.model.builds import Build
 from raiden_perf.model.cases import Case
-from raiden_perf.model.jobs import ROLES, Job, Role
+from raiden_perf.model.jobs import Job
+from raiden_perf.model.members import ROLES, Role
 from raiden_perf.model.pools import WorkerSettings
 from raiden_perf.model.results import Status
 from raiden_perf.model.series import Slot
 from raiden_perf.pipeline import hosts, watching
 from raiden_perf.pipeline.collecting import batch_of, collect, job_dir, last_log_line
-from raiden_perf.pipeline.context import PoolRun, as_lease, now, seconds_since
+from raiden_perf.pipeline.context import PoolRun, as_lease
 from raiden_perf.pipeline.progress import Waiting
 from raiden_perf.pipeline.tokens import SECRET_VARIABLE, attempt_token, secret_fingerprint
+from raiden_perf.providers.base import HostLostError, Lease, WorkerStatus
 from raiden_perf.store.measurements import stored_slots
 from raiden_perf.store.operations import Attempt, AttemptState, Purpose
-from raiden_perf.workers.base import HostLostError, Lease, WorkerStatus
 
 _STATES: tuple[AttemptState, ...] = get_args(AttemptState)
 #: Finished cases are fetched this often, since nothing can be fetched from a pre-empted host.
@@ -30,7 +32,7 @@ _COLLECT_EVERY_S = 30
 
 
 @dataclass(frozen=True)
-class Errand:
+class MeasurementRequest:
     """Cases to measure once, on one build."""
 
     purpose: Purpose
@@ -39,24 +41,26 @@ class Errand:
     round: int = 0
 
 
-def pursue(work: PoolRun, errand: Errand, until: AttemptState = "ended") -> Waiting | None:
-    """Move the errand on as far as it goes without waiting; None once it has reached a state."""
+def advance_attempt(
+    work: PoolRun, request: MeasurementRequest, until: AttemptState = "ended"
+) -> Waiting | None:
+    """Move the request on as far as it goes without waiting; None once it has reached a state."""
     while True:
-        attempts = work.attempts(purpose=errand.purpose, round=errand.round)
+        attempts = work.attempts(purpose=request.purpose, round=request.round)
         last = attempts[-1] if attempts else None
         if last and not last.cause and _STATES.index(last.state) >= _STATES.index(until):
             return None
         if last and last.state != "ended":
             waiting = _advance(work, last)
-        elif (cases := _cases_left(work, errand, last)) or not (last and errand.cases):
-            waiting = _create(work, errand, cases, last)
+        elif (cases := _cases_left(work, request, last)) or not (last and request.cases):
+            waiting = _create(work, request, cases, last)
         else:
             return None
         if waiting:
             return waiting
 
 
-def wind_up(work: PoolRun) -> None:
+def abort_open_attempts(work: PoolRun) -> None:
     """End every attempt that is still open, and keep what it has measured."""
     for attempt in work.attempts():
         if attempt.state not in ("ending", "ended"):
@@ -66,10 +70,12 @@ def wind_up(work: PoolRun) -> None:
             _end(work, attempt)
 
 
-def _cases_left(work: PoolRun, errand: Errand, last: Attempt | None) -> tuple[Case, ...]:
-    statuses = _statuses(work, errand)
+def _cases_left(
+    work: PoolRun, request: MeasurementRequest, last: Attempt | None
+) -> tuple[Case, ...]:
+    statuses = _statuses(work, request)
     finished = {slot for slot, status in statuses.items() if status != "failed"}
-    left = [case for case in errand.cases if not finished.issuperset(case.slots())]
+    left = [case for case in request.cases if not finished.issuperset(case.slots())]
     # The case that was cut short goes last: if it kills its worker again, it costs no other case.
     unreported = {case.label for case in left if not statuses.keys() >= set(case.slots())}
     tried = [case.label for case in last.cases] if last else []
@@ -77,14 +83,14 @@ def _cases_left(work: PoolRun, errand: Errand, last: Attempt | None) -> tuple[Ca
     return tuple(sorted(left, key=lambda case: case.label == cut_short))
 
 
-def _statuses(work: PoolRun, errand: Errand | Attempt) -> dict[Slot, Status]:
-    batch = batch_of(work, errand.purpose, errand.build.id, errand.round)
+def _statuses(work: PoolRun, request: MeasurementRequest | Attempt) -> dict[Slot, Status]:
+    batch = batch_of(work, request.purpose, request.build.id, request.round)
     with work.store.read() as connection:
         return stored_slots(connection, batch)
 
 
 def _create(
-    work: PoolRun, errand: Errand, cases: tuple[Case, ...], last: Attempt | None
+    work: PoolRun, request: MeasurementRequest, cases: tuple[Case, ...], last: Attempt | None
 ) -> Waiting | None:
     if last and (last.number >= work.settings.attempts or _failed_a_check(last)):
         raise RunError(last.cause)
@@ -92,25 +98,25 @@ def _create(
         return waiting
     record = work.lease()
     try:
-        if not work.provider.prepare(as_lease(record), errand.build):
-            return Waiting(f"installing {errand.build.id}")
+        if not work.provider.prepare(as_lease(record), request.build):
+            return Waiting(f"installing {request.build.id}")
     except HostLostError as error:
         hosts.mark_lost(work, str(error))
         return Waiting(str(error))
     number = last.number + 1 if last else 1
     if last:
-        work.tell(f"starting the pair again, attempt {number} of {work.settings.attempts}")
-    attempt_id = f"{record.id}-{errand.purpose}{errand.round}-{number}"
+        work.log_progress(f"starting the pair again, attempt {number} of {work.settings.attempts}")
+    attempt_id = f"{record.id}-{request.purpose}{request.round}-{number}"
     with work.store.write() as connection:
         Attempt(
             id=attempt_id,
             run_id=work.run_id,
             pool=work.pool,
-            purpose=errand.purpose,
-            round=errand.round,
+            purpose=request.purpose,
+            round=request.round,
             number=number,
             generation=record.generation,
-            build=errand.build,
+            build=request.build,
             cases=cases,
             secret_fingerprint=secret_fingerprint(attempt_id),
             created_at=now(),
@@ -198,7 +204,7 @@ def _start(
 def _observe(work: PoolRun, attempt: Attempt, statuses: dict[Role, WorkerStatus]) -> Attempt:
     """Record the workers' signs of life and findings, and the failure if they show one."""
     findings = {role: s.progress.findings for role, s in statuses.items() if s.progress}
-    pulses = watching.take_pulses(attempt, statuses)
+    pulses = watching.read_heartbeats(attempt, statuses)
     attempt = work.change(attempt, pulses=pulses, findings=findings)
     if cause := watching.failure_cause(attempt, statuses, work.settings):
         return work.change(attempt, state="ending", cause=cause)
@@ -218,10 +224,10 @@ def _end(work: PoolRun, attempt: Attempt) -> None:
             cause += f"; the {role}'s log ends: {line}"
     work.change(attempt, state="ended", cause=cause, ended_at=now())
     for warning in watching.warnings(attempt):
-        work.tell(f"warning: {warning}")
+        work.log_progress(f"warning: {warning}")
     if cause:
         logs = job_dir(attempt, "sender").parent
-        work.tell(f"attempt {attempt.number} failed: {cause} (logs in {logs})")
+        work.log_progress(f"attempt {attempt.number} failed: {cause} (logs in {logs})")
 
 
 def _waiting(attempt: Attempt, detail: str) -> Waiting:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 from rich.console import Console
 
+from raiden_perf.analysis import open_alerts
 from raiden_perf.errors import ExitStatus, RunError
 from raiden_perf.model.config import load_config
 from raiden_perf.model.words import counted
+from raiden_perf.notify.events import notify
 from raiden_perf.pipeline.context import PoolRun
-from raiden_perf.pipeline.judge import open_alerts
-from raiden_perf.pipeline.notify import notify
-from raiden_perf.pipeline.progress import tell
+from raiden_perf.pipeline.progress import log_progress
 from raiden_perf.pipeline.steps import mark_gaps
 from raiden_perf.report.comparison import print_comparison, read_comparison
 from raiden_perf.report.dashboard import write_dashboard
@@ -68,7 +68,7 @@ def report(run_id: str) -> None:
 def send_notifications() -> None:
     with open_store() as store:
         for failure in notify(store, load_config()):
-            tell("", f"warning: {failure}")
+            log_progress("", f"warning: {failure}")
 
 
 def gate(run_id: str) -> Outcome:

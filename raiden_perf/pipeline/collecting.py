@@ -4,14 +4,16 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from raiden_perf.clock import now
 from raiden_perf.errors import RaidenPerfError
-from raiden_perf.model.jobs import LOG_FILE, RESULTS_DIR, ROLES, Role
+from raiden_perf.model.jobs import LOG_FILE, RESULTS_DIR
+from raiden_perf.model.members import ROLES, Role
 from raiden_perf.model.results import ResultDocument
-from raiden_perf.pipeline.context import PoolRun, as_lease, now, run_dir
+from raiden_perf.model.runs import MeasurementKind
+from raiden_perf.pipeline.context import PoolRun, as_lease, run_dir
+from raiden_perf.providers.base import HostLostError
 from raiden_perf.store.measurements import Batch, ingest
 from raiden_perf.store.operations import Attempt, Purpose
-from raiden_perf.store.tables.telemetry import MeasurementKind
-from raiden_perf.workers.base import HostLostError
 
 _KINDS: dict[Purpose, MeasurementKind] = {"confirm": "confirm", "compare": "build_check"}
 _MAX_LOG_LINE_CHARACTERS = 300
@@ -60,7 +62,7 @@ def _ingest_files(work: PoolRun, attempt: Attempt) -> None:
                 documents.append(ResultDocument.model_validate_json(path.read_bytes()))
             except ValidationError as error:
                 # Its slots stay empty, which fails the run; the other cases are kept.
-                work.tell(f"cannot read {path}: {error.errors()[0]['msg']}")
+                work.log_progress(f"cannot read {path}: {error.errors()[0]['msg']}")
     batch = batch_of(work, attempt.purpose, attempt.build.id, attempt.round)
     with work.store.write() as connection:
         for document in documents:

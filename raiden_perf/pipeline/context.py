@@ -1,7 +1,6 @@
 """What every step of one pool's run works with."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,22 +8,14 @@ from typing import Any, TypeVar
 from raiden_perf.errors import RunError
 from raiden_perf.model.builds import Build
 from raiden_perf.model.providers import Pool
-from raiden_perf.pipeline.progress import tell
+from raiden_perf.pipeline.progress import log_progress
+from raiden_perf.providers import open_provider
+from raiden_perf.providers.base import Lease, Provider
 from raiden_perf.resources import home_dir
 from raiden_perf.store import Store
 from raiden_perf.store.operations import Assignment, Attempt, LeaseRecord, Record
-from raiden_perf.workers import open_provider
-from raiden_perf.workers.base import Lease, Provider
 
 R = TypeVar("R", bound=Record)
-
-
-def now() -> datetime:
-    return datetime.now(UTC)
-
-
-def seconds_since(moment: datetime) -> float:
-    return (now() - moment).total_seconds()
 
 
 def run_dir(run_id: str) -> Path:
@@ -97,10 +88,10 @@ class PoolRun:
             [current] = Assignment.read(connection, run_id=self.run_id, pool=self.pool)
             self.assignment = current.update(connection, failure=current.failure or cause)
         if not current.failure:
-            self.tell(f"failed: {cause}")
+            self.log_progress(f"failed: {cause}")
 
-    def tell(self, message: str) -> None:
-        tell(self.pool, message)
+    def log_progress(self, message: str) -> None:
+        log_progress(self.pool, message)
 
 
 def as_lease(record: LeaseRecord, generation: int | None = None) -> Lease:

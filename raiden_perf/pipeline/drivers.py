@@ -47,7 +47,7 @@ def new_driver() -> Iterator[Driver]:
         yield Driver(hidden.rename(hidden.with_name(hidden.name[1:])), descriptor)
 
 
-def enrol(run_id: str) -> None:
+def register_run(run_id: str) -> None:
     """Tie a run to the command that drives this process, if one does."""
     if folder := os.environ.get(FOLDER_VARIABLE):
         (Path(folder) / f"{run_id}.run").touch()

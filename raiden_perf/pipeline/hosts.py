@@ -4,11 +4,12 @@ import hashlib
 from datetime import timedelta
 from typing import Any
 
+from raiden_perf.clock import now, seconds_since
 from raiden_perf.errors import RunError
-from raiden_perf.pipeline.context import PoolRun, as_lease, now, seconds_since
+from raiden_perf.pipeline.context import PoolRun, as_lease
 from raiden_perf.pipeline.progress import Waiting
+from raiden_perf.providers.base import HostLostError, NoCapacityError
 from raiden_perf.store.operations import Deployment, LeaseRecord, LeaseState
-from raiden_perf.workers.base import HostLostError, NoCapacityError
 
 #: Deleting a TPU takes minutes. After this long the watchdog takes over.
 RELEASE_TIMEOUT_S = 1200
@@ -77,7 +78,7 @@ def release(work: PoolRun) -> Waiting | None:
     if waiting := _give_back(work, record):
         return waiting
     _enter(work, record, "released", released_at=now(), chip_hours=_chip_hours(record))
-    work.tell("released the hosts")
+    work.log_progress("released the hosts")
     return None
 
 
@@ -91,7 +92,7 @@ def _acquire(work: PoolRun, record: LeaseRecord) -> Waiting | None:
         _enter(
             work, record, "held", held_at=now(), chips=acquisition.chips, detail=acquisition.detail
         )
-        work.tell(f"leased {acquisition.detail}")
+        work.log_progress(f"leased {acquisition.detail}")
         return None
     limit_s = work.settings.capacity_timeout_s
     if record.provider not in STANDING_PROVIDERS:

@@ -7,23 +7,24 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import cast
 
+from raiden_perf.analysis import last_good_build
+from raiden_perf.builds import resolving
+from raiden_perf.builds.sources import Source, is_allowed, parse_source, pattern_for
 from raiden_perf.errors import ExitStatus, RaidenPerfError, UsageError
 from raiden_perf.model.base import parse
 from raiden_perf.model.builds import Build
-from raiden_perf.model.cases import Case, DmaCase
+from raiden_perf.model.cases import Case
 from raiden_perf.model.config import LoadedConfig, load_config
 from raiden_perf.model.providers import Pool
 from raiden_perf.model.requests import BuildCheckRequest, Request
+from raiden_perf.model.runs import RunKind
 from raiden_perf.model.suites import bundled_suites, load_suite
 from raiden_perf.model.words import counted
-from raiden_perf.pipeline import builds, drivers
-from raiden_perf.pipeline.build_sources import Source, is_allowed, parse_source, pattern_for
-from raiden_perf.pipeline.judge import last_good_build
-from raiden_perf.pipeline.progress import tell
+from raiden_perf.pipeline import drivers
+from raiden_perf.pipeline.progress import log_progress
 from raiden_perf.store import Store, StoreError, open_store
 from raiden_perf.store.operations import Assignment
 from raiden_perf.store.runs import finish_run, plan_slots, start_run
-from raiden_perf.store.tables.telemetry import RunKind
 
 
 def name_run(kind: str, started_at: datetime, key: str) -> str:
@@ -49,8 +50,7 @@ def cases_of(config: LoadedConfig, name: str, request: Request) -> tuple[Case, .
         )
     if isinstance(request, BuildCheckRequest):
         # The frameworks' own copies would only lengthen every round.
-        lean = {"baselines": False}
-        return tuple(c.model_copy(update=lean) if isinstance(c, DmaCase) else c for c in cases)
+        return tuple(case.without_controls() for case in cases)
     return cases
 
 
@@ -79,7 +79,7 @@ class Planner:
         """The build to measure, and the one to hold it against."""
         pool = self.config.pools[name]
         text = self.request.build or pool.build
-        build = self.build(text, pool) if text else builds.installed_build(pool)
+        build = self.build(text, pool) if text else resolving.installed_build(pool)
         if not isinstance(self.request, BuildCheckRequest):
             return build, None
         against = self.request.against or last_good_build(self.store, name)
@@ -96,18 +96,18 @@ class Planner:
         if source.kind == "name":
             return self._named_build(source.location, pool)
         if source not in self._resolved:
-            self._resolved[source] = builds.resolve(source)
+            self._resolved[source] = resolving.resolve(source)
         return self._resolved[source]
 
     def _named_build(self, name: str, pool: Pool) -> Build:
         if name == "installed":
-            return builds.installed_build(pool)
-        if build := builds.runnable_build(self.store, name, pool):
+            return resolving.installed_build(pool)
+        if build := resolving.runnable_build(self.store, name, pool):
             return build
-        if builds.known_build(self.store, name):
+        if resolving.known_build(self.store, name):
             raise UsageError(f"the build {name} is no longer kept; name its wheel or its commit")
         if not isinstance(self.request, BuildCheckRequest) and not pool.build:
-            return builds.installed_build(pool, label=name)
+            return resolving.installed_build(pool, label=name)
         raise UsageError(
             f"no build has the id '{name}', and nothing is installed by name from an index; "
             "give a wheel, git+URL@REVISION, env:PYTHON, image:NAME or `installed`"
@@ -136,14 +136,14 @@ class Planner:
             # One pool's missing suite or build does not cost the others their night.
             return assignment.model_copy(update=found | {"failure": str(error)})
         for used in filter(None, (against, build)):
-            builds.remember(self.store, used)
+            resolving.remember(self.store, used)
         return assignment.model_copy(update=found | {"build": build, "against": against})
 
 
 def plan_run(run_id: str, request_type: type[Request], params: Mapping[str, object]) -> list[str]:
     """Record a run and its assignments, once, and return the names of its pools."""
     kind = cast(RunKind, request_type.kind)
-    drivers.enrol(run_id)
+    drivers.register_run(run_id)
     with open_store() as store:
         with store.read() as connection:
             assignments = Assignment.read(connection, run_id=run_id)
@@ -173,7 +173,7 @@ def record_plan(planner: Planner, run_id: str) -> list[Assignment]:
             slots = [slot for case in assignment.cases for slot in case.slots()]
             plan_slots(connection, run_id, assignment.pool, slots)
     for assignment in assignments:
-        tell(assignment.pool, _summary(assignment, config))
+        log_progress(assignment.pool, _summary(assignment, config))
     return assignments
 
 

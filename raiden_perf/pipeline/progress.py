@@ -10,7 +10,7 @@ log.setLevel(logging.INFO)
 # intervals it meets few of a case's samples.
 _SHORTEST_POLL_S, _SHORTEST_POLL_WHILE_MEASURING_S, _LONGEST_POLL_S = 0.25, 2, 10
 
-_last_told: dict[str, str] = {}
+_last_logged: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,10 @@ class Waiting:
     is_measuring: bool = False
 
 
-def tell(pool: str, message: str) -> None:
+def log_progress(pool: str, message: str) -> None:
     """Log a line of progress, unless it repeats the pool's last."""
-    if message and _last_told.get(pool) != message:
-        _last_told[pool] = message
+    if message and _last_logged.get(pool) != message:
+        _last_logged[pool] = message
         log.info("%s", f"{pool}: {message}" if pool else message)
 
 

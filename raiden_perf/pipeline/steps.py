@@ -4,43 +4,44 @@ import contextlib
 import time
 from collections.abc import Callable
 
+from raiden_perf.analysis import judge_run
+from raiden_perf.clock import now, seconds_since
 from raiden_perf.errors import RaidenPerfError, RunError
 from raiden_perf.model.config import load_config
 from raiden_perf.pipeline import hosts
-from raiden_perf.pipeline.attempts import Errand, pursue, wind_up
+from raiden_perf.pipeline.attempts import MeasurementRequest, abort_open_attempts, advance_attempt
 from raiden_perf.pipeline.collecting import batch_of
-from raiden_perf.pipeline.comparing import compare_builds
-from raiden_perf.pipeline.confirming import confirm_suspects
-from raiden_perf.pipeline.context import PoolRun, now, seconds_since
-from raiden_perf.pipeline.judge import judge_run
+from raiden_perf.pipeline.context import PoolRun
+from raiden_perf.pipeline.experiments.comparing import compare_builds
+from raiden_perf.pipeline.experiments.confirming import confirm_suspects
 from raiden_perf.pipeline.progress import Waiting, poll_interval_s
+from raiden_perf.providers.base import UnreachableError
 from raiden_perf.store import StoreUnreachableError, open_store
 from raiden_perf.store.measurements import close_gaps
-from raiden_perf.workers.base import UnreachableError
 
 Step = Callable[[PoolRun], Waiting | None]
 
 
 def preflight(work: PoolRun) -> Waiting | None:
-    return pursue(work, Errand("preflight", work.build, ()))
+    return advance_attempt(work, MeasurementRequest("preflight", work.build, ()))
 
 
 def start_sender(work: PoolRun) -> Waiting | None:
-    return pursue(work, _measuring(work), until="sender_started")
+    return advance_attempt(work, _measuring(work), until="sender_started")
 
 
 def start_receiver(work: PoolRun) -> Waiting | None:
-    return pursue(work, _measuring(work), until="running")
+    return advance_attempt(work, _measuring(work), until="running")
 
 
 def await_pair(work: PoolRun) -> Waiting | None:
-    return pursue(work, _measuring(work))
+    return advance_attempt(work, _measuring(work))
 
 
 def ingest(work: PoolRun) -> None:
     """Store all that was measured, however the pair ended, and mark what was not."""
     try:
-        wind_up(work)
+        abort_open_attempts(work)
     except StoreUnreachableError:
         raise
     except RaidenPerfError:
@@ -76,11 +77,11 @@ def release(work: PoolRun) -> Waiting | None:
     # Releasing deletes the workers' files, so this is the last chance for them. But no trouble
     # with the files may keep the hosts.
     try:
-        wind_up(work)
+        abort_open_attempts(work)
     except StoreUnreachableError:
         raise
     except (RaidenPerfError, OSError) as error:
-        work.tell(f"could not collect the workers' files: {error}")
+        work.log_progress(f"could not collect the workers' files: {error}")
     return hosts.release(work)
 
 
@@ -126,7 +127,7 @@ def finish(name: str, work: PoolRun, patience_s: float = float("inf")) -> Waitin
     """Repeat a step in this process until it is done, or for a time."""
     started_s = time.monotonic()
     while waiting := take(name, work):
-        work.tell(waiting.detail)
+        work.log_progress(waiting.detail)
         waited_s = time.monotonic() - started_s
         if waited_s > patience_s:
             break
@@ -150,8 +151,8 @@ def _outlast_outage(step: Step, work: PoolRun) -> Waiting | None:
     return waiting
 
 
-def _measuring(work: PoolRun) -> Errand:
-    return Errand("measure", work.build, work.assignment.cases)
+def _measuring(work: PoolRun) -> MeasurementRequest:
+    return MeasurementRequest("measure", work.build, work.assignment.cases)
 
 
 def _complete(work: PoolRun, waiting: Waiting | None) -> Waiting | None:

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from raiden_perf.model.jobs import Role
+from raiden_perf.clock import now, seconds_since
+from raiden_perf.model.members import Role
 from raiden_perf.model.pools import WorkerSettings
-from raiden_perf.pipeline.context import now, seconds_since
-from raiden_perf.store.operations import Attempt, Pulse
-from raiden_perf.workers.base import WorkerStatus
+from raiden_perf.providers.base import WorkerStatus
+from raiden_perf.store.operations import Attempt, Heartbeat
 
 Statuses = Mapping[Role, WorkerStatus]
 
@@ -24,12 +24,14 @@ def has_died(status: WorkerStatus) -> bool:
     return is_gone and (status.progress is None or status.progress.state == "running")
 
 
-def take_pulses(attempt: Attempt, statuses: Statuses) -> dict[Role, Pulse]:
+def read_heartbeats(attempt: Attempt, statuses: Statuses) -> dict[Role, Heartbeat]:
     pulses = {}
     for role, status in statuses.items():
         sign = f"{status.process} {status.progress.heartbeat if status.progress else ''}"
         known = attempt.pulses.get(role)
-        pulses[role] = known if known and known.sign == sign else Pulse(sign=sign, seen_at=now())
+        pulses[role] = (
+            known if known and known.sign == sign else Heartbeat(sign=sign, seen_at=now())
+        )
     return pulses
 
 

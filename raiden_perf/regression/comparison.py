@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple, TypeVar
 from raiden_perf.model.results import Better
 from raiden_perf.regression.scale import LARGEST_LOSS, loss_between, loss_of
 
-Outcome = Literal["faster", "slower", "same", "inconclusive"]
+ComparisonOutcome = Literal["faster", "slower", "same", "inconclusive"]
 K = TypeVar("K")
 
 #: The numbers of rounds after which a series may stop. Each is even, so both orders count alike.
@@ -49,7 +49,7 @@ class Comparison:
     """The new build's speed over the old one's: below 1 is slower, for times as for rates."""
 
     rounds: int
-    outcome: Outcome
+    outcome: ComparisonOutcome
     ratio: float | None = None
     low: float | None = None
     high: float | None = None
@@ -100,7 +100,7 @@ def interval(losses: Sequence[float], error_rate: float) -> Interval:
     return Interval(centre, centre - reach, centre + reach)
 
 
-def _outcome(loss: Interval, min_effect_pct: float) -> Outcome:
+def _outcome(loss: Interval, min_effect_pct: float) -> ComparisonOutcome:
     smallest = loss_of(min_effect_pct)
     if loss.low > 0 and loss.centre >= smallest:
         return "slower"

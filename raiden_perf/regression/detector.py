@@ -34,7 +34,7 @@ class Rerun(NamedTuple):
     ratio_low: float | None = None
 
 
-class Outcome(NamedTuple):
+class Observation(NamedTuple):
     """A night's judgement, and the alerts that it opened or closed."""
 
     judgement: Judgement
@@ -60,7 +60,7 @@ class Detector:
         self._min_loss = loss_of(limits.min_effect_pct)
         self._levels = [self._level(night.value) for night in self.memory.regime]
 
-    def observe(self, night: Night, rerun: Rerun | None = None) -> Outcome:
+    def observe(self, night: Night, rerun: Rerun | None = None) -> Observation:
         """Judge the next night."""
         memory, sigma = self.memory, self._sigma()
         self._remember(night)
@@ -77,7 +77,7 @@ class Detector:
             judgement.missed = opened.baseline
         if memory.alerts:
             judgement = self._regressed(night, sigma, judgement.missed)
-        return Outcome(judgement, opened, recovered)
+        return Observation(judgement, opened, recovered)
 
     def accept(self, count: int) -> Judgement:
         """Close the oldest open alerts as the new normal, and judge the last night again."""
@@ -204,7 +204,7 @@ class Detector:
         else:
             self._open("step", step.nights)
 
-    def _is_confirmed(self, step: steps.Step) -> bool:
+    def _is_confirmed(self, step: steps.LevelShift) -> bool:
         limits, tonight = self._limits, self._levels[-1]
         patience = 1 if step.loss > 0 else _IMPROVEMENT_PATIENCE
         return (

@@ -21,7 +21,7 @@ _FREEDOM_SLOW = 4
 _FREEDOM_FAST = 30
 
 
-class Step(NamedTuple):
+class LevelShift(NamedTuple):
     """A change of level that the last `nights` nights show."""
 
     nights: int
@@ -55,7 +55,7 @@ def may_have_stepped(levels: Sequence[float], sigma: float, min_loss: float, nee
 
 def likeliest_step(
     levels: Sequence[float], sigma: float, doubt: float, fewest_before: int
-) -> Step | None:
+) -> LevelShift | None:
     """Find the split of a regime's last nights with the most evidence for a change.
 
     `doubt` is the factor by which noise is widened, for being estimated from few nights.
@@ -89,7 +89,7 @@ def smallest_step(sigma: float, *, nights: int, nights_before: int, needed: floa
     return sigma * math.sqrt(_FREEDOM_SLOW * math.expm1(exponent))
 
 
-def is_slope(levels: Sequence[float], step: Step, sigma: float) -> bool:
+def is_slope(levels: Sequence[float], step: LevelShift, sigma: float) -> bool:
     """Say whether a straight line explains a step and the nights before it better."""
     recent = levels[-step.nights - LOOK_BACK_NIGHTS :]
     slope, start = linear_regression(range(len(recent)), recent)
@@ -99,12 +99,14 @@ def is_slope(levels: Sequence[float], step: Step, sigma: float) -> bool:
     return _misfit(map(abs, off_line), 0, sigma) < _misfit(map(abs, off_step), 0, sigma)
 
 
-def _weigh(levels: Sequence[float], nights: int, old: float, new: float, sigma: float) -> Step:
+def _weigh(
+    levels: Sequence[float], nights: int, old: float, new: float, sigma: float
+) -> LevelShift:
     found = evidence(levels[-nights:], old=old, new=new, sigma=sigma)
     # A shorter start is an alert's own. Discounted further, any drop from it would become the
     # baseline before it had the evidence.
     nights_before = max(len(levels) - nights, FEWEST_BEFORE_STEP)
-    return Step(nights, old, new, _discount(nights, nights_before) * found)
+    return LevelShift(nights, old, new, _discount(nights, nights_before) * found)
 
 
 def _misfit(levels: Iterable[float], centre: float, sigma: float) -> float:

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from raiden_perf.errors import UsageError
 from raiden_perf.model.config import Config
 from raiden_perf.model.pools import PoolBase
+from raiden_perf.model.runs import Run
 from raiden_perf.report.history import History
 from raiden_perf.report.incidents import Incident, read_incidents
 from raiden_perf.report.night import STATES, Figure, Night, is_uncleared, marks, read_night
@@ -17,7 +18,7 @@ from raiden_perf.report.packing import COLUMNS, PLANES
 from raiden_perf.report.reads import find_reads
 from raiden_perf.report.run_details import pack_run
 from raiden_perf.store.outbox import undelivered
-from raiden_perf.store.runs import Run, last_fresh_data
+from raiden_perf.store.runs import last_fresh_data
 from raiden_perf.store.tables.judgement import triage
 
 #: What the raw samples of earlier runs may add to the page, and of how many runs at most.

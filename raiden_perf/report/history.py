@@ -8,9 +8,9 @@ import numpy as np
 import sqlalchemy as sa
 
 from raiden_perf.errors import ExitStatus
+from raiden_perf.model.runs import Run
 from raiden_perf.report.night import BROKEN_STATES, STATE, STATES, Figure, select_figures
 from raiden_perf.report.packing import COLUMNS, pack_trend
-from raiden_perf.store.runs import Run
 from raiden_perf.store.tables.judgement import verdicts
 from raiden_perf.store.tables.operations import assignments, comparisons, leases
 from raiden_perf.store.tables.telemetry import BASELINE_KINDS, measurements, runs, series

@@ -9,7 +9,8 @@ import sqlalchemy as sa
 
 from raiden_perf.errors import ExitStatus, UsageError
 from raiden_perf.model.hops import HOPS
-from raiden_perf.store.runs import Run, get_run, problems
+from raiden_perf.model.runs import Run
+from raiden_perf.store.runs import get_run, problems
 from raiden_perf.store.tables.judgement import confirmations, verdicts
 from raiden_perf.store.tables.operations import leases
 from raiden_perf.store.tables.telemetry import measurement_details, measurements, runs, series

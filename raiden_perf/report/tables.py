@@ -8,7 +8,7 @@ from typing import TypeVar
 from rich.table import Column, Table
 from rich.text import Text
 
-from raiden_perf.model.cases import BASELINES, CASE_TYPES
+from raiden_perf.model.cases import BASELINES, benchmark_names
 from raiden_perf.model.hops import ROLE_OF_HOP
 from raiden_perf.model.units import format_gbps, format_value
 from raiden_perf.model.words import percent
@@ -40,7 +40,7 @@ def grouped(figures: Iterable[Figure], key: Callable[[Figure], Key]) -> dict[Key
 def pool_tables(figures: list[Figure], width: int) -> Iterator[Table]:
     """The hops come before the read that they make up. A benchmark with no value has no table."""
     shares = {read.series_id: read.share for read in find_reads(figures)}
-    for benchmark in CASE_TYPES:
+    for benchmark in benchmark_names():
         own = [figure for figure in figures if figure.benchmark == benchmark]
         if any(figure.value is not None for figure in own):
             caveats = ", ".join(sorted({mark for figure in own for mark in marks(figure)}))

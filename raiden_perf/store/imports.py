@@ -2,23 +2,17 @@
 
 import itertools
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from datetime import datetime
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic import JsonValue
 
 from raiden_perf.errors import UsageError
 from raiden_perf.model.hops import HOPS
-from raiden_perf.model.results import Better, Status
-from raiden_perf.model.series import SeriesKey
+from raiden_perf.model.imports import ImportedSeries, ImportedValue, ImportRun
 from raiden_perf.store.rows import NO_DETAILS
-from raiden_perf.store.runs import Run
 from raiden_perf.store.statements import conflict_aware_insert, insert_new, upsert
 from raiden_perf.store.tables.telemetry import (
-    MeasurementKind,
     environments,
     measurement_details,
     measurements,
@@ -30,52 +24,6 @@ _CHUNK_RECORDS = 2000
 _KEY = ("run_id", "series_id", "kind", "build", "round")
 #: Two spellings of one figure, such as GB/s and MB/s, may differ in their last bits.
 _SAME_WITHIN = 1e9
-
-
-@dataclass(frozen=True)
-class ImportedSeries:
-    key: SeriesKey
-    unit: str
-    better: Better
-    platform: str = ""
-    parameters: dict[str, JsonValue] = field(default_factory=dict)
-    payload_bytes: int = 0
-    floor: float | None = None
-
-    @cached_property
-    def name(self) -> str:
-        return self.key.name
-
-
-@dataclass(frozen=True, slots=True)
-class Occasion:
-    """What the measurements of one moment share."""
-
-    run: Run
-    measured_at: datetime
-    build: str = ""
-    #: A row of `environments`.
-    environment: Mapping[str, Any] | None = None
-    kind: MeasurementKind = "import"
-
-
-@dataclass(slots=True)
-class Record:
-    """One measurement. Not a `Result`, whose validation would cost more than the whole import."""
-
-    series: ImportedSeries
-    occasion: Occasion
-    status: Status
-    value: float | None
-    reason: str
-    #: Where the file has it.
-    line: int
-    #: Tells apart a series' measurements of one occasion.
-    round: int = 0
-    verified: bool = False
-    hop_busy_ns: Mapping[str, int] | None = None
-    #: Columns of `measurement_details`.
-    details: Mapping[str, Any] | None = None
 
 
 @dataclass
@@ -90,7 +38,10 @@ _OldUnits = dict[str, tuple[str, set[tuple[Any, ...]]]]
 
 
 def store_records(
-    connection: sa.Connection, files: Mapping[str, Iterable[Record]], *, replace: bool = False
+    connection: sa.Connection,
+    files: Mapping[str, Iterable[ImportedValue]],
+    *,
+    replace: bool = False,
 ) -> dict[str, Written]:
     """Store each file's new records. One that contradicts the store is refused, or replaces."""
     written = {}
@@ -119,10 +70,10 @@ class _Writer:
         self._old_units = old_units
         self._series_ids: dict[str, int] = {}
 
-    def write(self, chunk: list[Record]) -> None:
+    def write(self, chunk: list[ImportedValue]) -> None:
         self._write_series(chunk)
-        self._write_occasions([record.occasion for record in chunk])
-        records: dict[tuple[Any, ...], Record] = {}
+        self._write_import_runs([record.import_run for record in chunk])
+        records: dict[tuple[Any, ...], ImportedValue] = {}
         rows = []
         for record in chunk:
             row = self._row(record)
@@ -161,31 +112,33 @@ class _Writer:
         )
         return statement.returning(old.id, *old[_KEY])
 
-    def _row(self, record: Record) -> dict[str, Any]:
-        occasion, busy_ns = record.occasion, record.hop_busy_ns or {}
+    def _row(self, record: ImportedValue) -> dict[str, Any]:
+        import_run, busy_ns = record.import_run, record.hop_busy_ns or {}
         return {
-            "run_id": occasion.run.id,
+            "run_id": import_run.run.id,
             "series_id": self._series_ids[record.series.name],
-            "kind": occasion.kind,
-            "build": occasion.build,
+            "kind": import_run.kind,
+            "build": import_run.build,
             "round": record.round,
-            "measured_at": occasion.measured_at,
+            "measured_at": import_run.measured_at,
             "status": record.status,
             "reason": record.reason,
             "value": record.value,
             "verified": record.verified,
-            "environment_id": occasion.environment and occasion.environment["id"],
+            "environment_id": import_run.environment and import_run.environment["id"],
             "judged": False,
             **{f"{hop}_busy_ns": busy_ns.get(hop) for hop in HOPS},
         }
 
-    def _write_occasions(self, occasions: list[Occasion]) -> None:
-        by_run = {occasion.run.id: occasion.run for occasion in occasions}
+    def _write_import_runs(self, import_runs: list[ImportRun]) -> None:
+        by_run = {import_run.run.id: import_run.run for import_run in import_runs}
         insert_new(self._connection, runs, [vars(run) for run in by_run.values()])
-        by_id = {each.environment["id"]: each.environment for each in occasions if each.environment}
+        by_id = {
+            each.environment["id"]: each.environment for each in import_runs if each.environment
+        }
         insert_new(self._connection, environments, list(by_id.values()))
 
-    def _write_series(self, chunk: list[Record]) -> None:
+    def _write_series(self, chunk: list[ImportedValue]) -> None:
         unseen = {r.series.name: r for r in chunk if r.series.name not in self._series_ids}
         if not unseen:
             return
@@ -200,7 +153,7 @@ class _Writer:
             self._series_ids.update({row.name: row.id for row in added})
             self.written.new_series += len(rows)
 
-    def _reconcile(self, old: sa.Row[Any], record: Record) -> None:
+    def _reconcile(self, old: sa.Row[Any], record: ImportedValue) -> None:
         new = record.series
         if (old.unit, old.better) != (new.unit, new.better):
             if not self._replace:
@@ -215,11 +168,11 @@ class _Writer:
         changes = {"unit": new.unit, "better": new.better, "floor": new.floor}
         self._connection.execute(series.update().where(series.c.id == old.id), changes)
 
-    def _contradiction(self, record: Record, problem: str) -> UsageError:
+    def _contradiction(self, record: ImportedValue, problem: str) -> UsageError:
         remedy = "pass --replace to overwrite it, or --pool to keep another machine's apart"
         return self._refusal(record, f"{problem}; {remedy}")
 
-    def _refusal(self, record: Record, problem: str) -> UsageError:
+    def _refusal(self, record: ImportedValue, problem: str) -> UsageError:
         key = record.series.key
         subject = f"{key.metric} of {key.case_name!r}"
         return UsageError(f"{self._source}: line {record.line}: {subject} {problem}")

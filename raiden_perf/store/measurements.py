@@ -6,9 +6,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from raiden_perf.model.cases import without_value
-from raiden_perf.model.results import Result, ResultDocument, Status
+from raiden_perf.model.results import Result, ResultDocument, Status, identified
 from raiden_perf.model.series import Slot
-from raiden_perf.store.rows import Batch, details_row, environment_row, measurement_row, series_row
+from raiden_perf.store.rows import Batch, details_row, measurement_row, series_row
 from raiden_perf.store.runs import planned, slot_of
 from raiden_perf.store.statements import insert_new, upsert
 from raiden_perf.store.tables.telemetry import (
@@ -42,7 +42,7 @@ def ingest(connection: sa.Connection, batch: Batch, document: ResultDocument) ->
     names = {result.case_name for result in document.results}
     query = _stored(batch).where(series.c.case_name.in_(names))
     stored = {slot_of(row): (row.id, row.status) for row in connection.execute(query)}
-    environment = environment_row(document.environment) if document.environment else None
+    environment = identified(document.environment) if document.environment else None
     details: dict[int, dict[str, Any]] = {}
     for result in document.results:
         old_id, old_status = stored.get(result.slot, (None, None))

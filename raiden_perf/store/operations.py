@@ -9,7 +9,8 @@ import sqlalchemy as sa
 from raiden_perf.model.base import Model
 from raiden_perf.model.builds import Build
 from raiden_perf.model.cases import Case
-from raiden_perf.model.jobs import Finding, Role
+from raiden_perf.model.jobs import Finding
+from raiden_perf.model.members import Role
 from raiden_perf.model.providers import Pool
 from raiden_perf.store.statements import insert_new
 from raiden_perf.store.tables import operations as tables
@@ -131,7 +132,7 @@ class LeaseRecord(Record):
     released_at: datetime | None = None
 
 
-class Pulse(Model):
+class Heartbeat(Model):
     """The last sign of life of a worker, and when it was first seen."""
 
     sign: str
@@ -158,7 +159,7 @@ class Attempt(Record):
     state: AttemptState = "created"
     #: Why it failed; empty if it has not.
     cause: str = ""
-    pulses: dict[Role, Pulse] = {}
+    pulses: dict[Role, Heartbeat] = {}
     findings: dict[Role, tuple[Finding, ...]] = {}
     created_at: datetime
     collected_at: datetime | None = None

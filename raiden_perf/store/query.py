@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from raiden_perf.errors import UsageError
+from raiden_perf.model.words import UNSTORABLE
 from raiden_perf.store.database import Store
-from raiden_perf.store.tables.base import UNSTORABLE
 
 _READ_ONLY = "`sql` only reads: give one SELECT, WITH, VALUES or EXPLAIN statement"
 _FIRST_WORD = re.compile(r"(?:\s|\(|--[^\n]*+|/\*.*?\*/)*+(\w*)", re.DOTALL)

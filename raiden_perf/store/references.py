@@ -6,11 +6,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from raiden_perf.model.imports import GATING_FORMAT, TELEMETRY_FORMAT
 from raiden_perf.store.tables.telemetry import measurements, series
 
-#: The `benchmark` of the series that TPU Sync's files make.
-TELEMETRY_FORMAT = "tpu_sync_telemetry"
-GATING_FORMAT = "tpu_sync_gating"
 #: The newest values that make a provisional baseline.
 PROVISIONAL_VALUES = 30
 

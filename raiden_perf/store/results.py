@@ -8,11 +8,11 @@ import sqlalchemy as sa
 from pydantic import JsonValue
 
 from raiden_perf.model.hops import HOPS
-from raiden_perf.model.results import Result
-from raiden_perf.store.rows import DETAIL_FIELDS, Batch
+from raiden_perf.model.results import DETAIL_FIELDS, Result
+from raiden_perf.model.runs import MeasurementKind
+from raiden_perf.store.rows import Batch
 from raiden_perf.store.tables.telemetry import (
     SLOT_FIELDS,
-    MeasurementKind,
     environments,
     measurement_details,
     measurements,

@@ -1,15 +1,11 @@
 """A result as the rows that hold it."""
 
-import hashlib
-import json
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import JsonValue
-
 from raiden_perf.model.hops import HOPS
-from raiden_perf.model.results import Result
-from raiden_perf.store.tables.telemetry import MeasurementKind
+from raiden_perf.model.results import DETAIL_FIELDS, Result
+from raiden_perf.model.runs import MeasurementKind
 
 #: The fields of a result that `measurement_details` holds, for one that has no row there.
 NO_DETAILS: dict[str, Any] = {
@@ -20,7 +16,6 @@ NO_DETAILS: dict[str, Any] = {
     "details": {},
     "warnings": [],
 }
-DETAIL_FIELDS = tuple(NO_DETAILS)
 
 
 @dataclass(frozen=True)
@@ -63,8 +58,3 @@ def measurement_row(
 def details_row(result: Result, measurement_id: int) -> dict[str, Any]:
     fields = result.model_dump(mode="json", include=set(DETAIL_FIELDS))
     return {"measurement_id": measurement_id, **fields}
-
-
-def environment_row(environment: dict[str, JsonValue]) -> dict[str, Any]:
-    digest = hashlib.sha256(json.dumps(environment, sort_keys=True).encode()).hexdigest()
-    return {"id": digest[:24], "content": environment}

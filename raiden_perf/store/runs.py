@@ -7,28 +7,16 @@ from typing import Literal
 
 import sqlalchemy as sa
 
+from raiden_perf.model.runs import Run, RunKind
 from raiden_perf.model.series import Slot
 from raiden_perf.store.statements import insert_new
 from raiden_perf.store.tables.telemetry import (
     SLOT_FIELDS,
-    RunKind,
     measurements,
     planned_slots,
     runs,
     series,
 )
-
-
-@dataclass(frozen=True)
-class Run:
-    id: str
-    kind: RunKind
-    suite: str
-    source: str
-    started_at: datetime
-    finished_at: datetime | None
-    exit_status: int | None
-    cause: str
 
 
 @dataclass(frozen=True)

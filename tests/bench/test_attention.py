@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from raiden_perf.bench import attention
-from raiden_perf.bench.attention import reference, run_attention
+from raiden_perf.benchmarks import attention
+from raiden_perf.benchmarks.attention import reference, run_attention
 from raiden_perf.model.cases import AttentionCase, Sampling
 from tests.support.devices import XLA, device_named
 

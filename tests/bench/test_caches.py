@@ -5,13 +5,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from raiden_perf.bench import caches, dma
-from raiden_perf.bench.attention import run_attention
-from raiden_perf.bench.caches import plan_caches, rotation_count
+from raiden_perf.benchmarks import dma
+from raiden_perf.benchmarks.attention import run_attention
 from raiden_perf.devices.host import host_cache_bytes, usable_cpus
 from raiden_perf.devices.numpy_device import NumpyDevice
 from raiden_perf.engines.numpy_copies import NumpyCopies
 from raiden_perf.model.cases import AttentionCase, DmaCase, Sampling
+from raiden_perf.timing import caches
+from raiden_perf.timing.caches import plan_caches, rotation_count
 from tests.support.devices import device_named
 
 MIB = 2**20

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from raiden_perf.bench import checks
 from raiden_perf.bench.memory import require_memory, room_in_cgroup
+from raiden_perf.bench.worker import checks
 from raiden_perf.errors import UsageError
 from raiden_perf.model.cases import H2hCase
 

@@ -3,11 +3,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from raiden_perf.bench import caches
-from raiden_perf.bench.dma import run_dma
+from raiden_perf.benchmarks.dma import run_dma
 from raiden_perf.engines.native import NativeDma
 from raiden_perf.engines.numpy_copies import NumpyCopies
 from raiden_perf.model.cases import DmaCase, Sampling
+from raiden_perf.timing import caches
 from tests.support.devices import DTYPES, XLA, device_named
 
 BRIEF = Sampling(budget_s=1e-9, min_samples=3, warmups=1)

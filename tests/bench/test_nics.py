@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from raiden_perf.bench.nics import Nic, NicOffer, find_nic, offer_nics, pair_nics
+from raiden_perf.coordination.nics import Nic, NicOffer, find_nic, offer_nics, pair_nics
 from raiden_perf.devices.host import bind_to_numa_node
 from raiden_perf.errors import UsageError
 

@@ -6,15 +6,16 @@ from contextlib import ExitStack
 import pytest
 
 from raiden_perf import _native
-from raiden_perf.bench import rounds
-from raiden_perf.bench.pair import greet, terms_of
+from raiden_perf.bench.environment import describe_environment
 from raiden_perf.bench.side import run_together
 from raiden_perf.coordination.caller import call
 from raiden_perf.coordination.listener import Listener
+from raiden_perf.coordination.pair import greet, terms_of
 from raiden_perf.devices import open_device
 from raiden_perf.errors import UsageError
 from raiden_perf.model import cases
 from raiden_perf.model.cases import D2dReadCase, H2hCase
+from raiden_perf.timing import transfers
 from tests.support.jobs import QUICK, TOKEN, make_job
 
 H2H = H2hCase(num_layers=3, num_blocks=5, block_size=4099, sampling=QUICK)
@@ -30,7 +31,7 @@ def run_sides(sender_cases, receiver_cases=None, receiver_role="receiver", **set
 
     def run(job, connect):
         with connect() as peer:
-            pair = greet(peer, job, job.cases, TOKEN)
+            pair = greet(peer, job, job.cases, TOKEN, describe_environment())
             work = zip(job.cases, devices, strict=True)
             return [run_together(case, pair, device)[0] for case, device in work]
 
@@ -53,7 +54,7 @@ def results_of(*cases, **settings):
 
 def sabotage(monkeypatch, role, spoil):
     """From round 2 on, `spoil(rounds, round, prepare)` replaces one side's preparation."""
-    prepare = rounds.Rounds._prepare
+    prepare = transfers.Rounds._prepare
 
     def spoiled(self, round_):
         if self.pair.role == role and round_.number >= 2:
@@ -61,7 +62,7 @@ def sabotage(monkeypatch, role, spoil):
         else:
             prepare(self, round_)
 
-    monkeypatch.setattr(rounds.Rounds, "_prepare", spoiled)
+    monkeypatch.setattr(transfers.Rounds, "_prepare", spoiled)
 
 
 @both_benchmarks

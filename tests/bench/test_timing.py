@@ -6,9 +6,9 @@ import random
 
 import pytest
 
-from raiden_perf.bench.caches import CachePlan
-from raiden_perf.bench.timing import Measurement, Step, measure, to_result
 from raiden_perf.model.cases import AttentionCase, Sampling
+from raiden_perf.timing.caches import CachePlan
+from raiden_perf.timing.loop import Measurement, TimedCall, measure, to_result
 
 MS = 10**6
 
@@ -41,7 +41,7 @@ def exactly(samples, warmups=0):
 
 def run(durations_ns, sampling):
     clock = Clock()
-    step = Step(call=clock.taking(durations_ns), check=fine)
+    step = TimedCall(call=clock.taking(durations_ns), check=fine)
     return measure([step], sampling, CachePlan(), clock)[0]
 
 
@@ -52,7 +52,7 @@ def test_only_the_call_and_the_wait_for_it_are_timed():
         clock.now_ns += sum(queued)
         queued.clear()
 
-    step = Step(
+    step = TimedCall(
         prepare=lambda _: queued.append(1000),
         arm=clock.taking(2000),
         call=lambda _: queued.append(7),
@@ -73,13 +73,13 @@ def test_the_flush_comes_after_all_that_could_warm_the_caches():
     }
     caches = CachePlan()
     caches.flush = lambda: events.append("flush")
-    measure([Step(**hooks)], exactly(1), caches, itertools.count().__next__)
+    measure([TimedCall(**hooks)], exactly(1), caches, itertools.count().__next__)
     assert events == ["prepare", "arm", "flush", "synchronise", "call", "synchronise", "check"]
 
 
 def test_steps_take_turns_in_changing_order():
     calls = []
-    steps = [Step(call=lambda _, name=name: calls.append(name), check=fine) for name in "abc"]
+    steps = [TimedCall(call=lambda _, name=name: calls.append(name), check=fine) for name in "abc"]
     measure(steps, exactly(30), CachePlan(), itertools.count().__next__)
     rounds = ["".join(calls[start : start + 3]) for start in range(0, len(calls), 3)]
     assert len(rounds) == 30
@@ -88,7 +88,7 @@ def test_steps_take_turns_in_changing_order():
 
 def test_every_call_is_checked_under_a_seed_of_its_own():
     prepared, checked = [], []
-    steps = [Step(prepare=prepared.append, call=fine, check=checked.append)] * 2
+    steps = [TimedCall(prepare=prepared.append, call=fine, check=checked.append)] * 2
     measure(steps, exactly(5, warmups=2), CachePlan(), itertools.count().__next__)
     assert prepared == checked
     assert len({current.seed for current in checked}) == 14
@@ -96,7 +96,7 @@ def test_every_call_is_checked_under_a_seed_of_its_own():
 
 def test_a_set_is_prepared_after_its_check_and_a_whole_rotation_before_its_call():
     events = []
-    step = Step(
+    step = TimedCall(
         prepare=lambda current: events.append(f"p{current.buffer_set}"),
         call=lambda current: events.append(f"T{current.buffer_set}"),
         check=lambda current: events.append(f"c{current.buffer_set}"),
@@ -108,10 +108,10 @@ def test_a_set_is_prepared_after_its_check_and_a_whole_rotation_before_its_call(
 @pytest.mark.parametrize("bad_round", [0, 4, 6])
 def test_damage_in_any_round_ends_that_step_alone_and_leaves_it_no_samples(bad_round):
     called = []
-    damaged = Step(
+    damaged = TimedCall(
         call=called.append, check=lambda current: "bad" if current.number == bad_round else None
     )
-    steps = [damaged, Step(call=fine, check=fine)]
+    steps = [damaged, TimedCall(call=fine, check=fine)]
     bad, good = measure(steps, exactly(5, warmups=2), CachePlan(), itertools.count().__next__)
     assert (bad.corruption, bad.samples_ns) == (f"round {bad_round}: bad", [])
     assert len(called) == bad_round + 1
@@ -164,7 +164,7 @@ def test_garbage_is_not_collected_inside_the_timer_and_a_failure_restores_that()
         raise OSError(f"collecting: {gc.isenabled()}")
 
     with pytest.raises(OSError, match="collecting: False"):
-        measure([Step(call=fail, check=fine)], exactly(1), CachePlan())
+        measure([TimedCall(call=fail, check=fine)], exactly(1), CachePlan())
     assert gc.isenabled()
 
 

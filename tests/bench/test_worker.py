@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from raiden_perf.bench.stages import plan_stages
-from raiden_perf.bench.worker import read_job
+from raiden_perf.bench.worker.stages import plan_stages
+from raiden_perf.bench.worker.supervisor import read_job
 from raiden_perf.model.cases import D2dReadCase, DmaCase, H2hCase
 from raiden_perf.model.suites import FRAMEWORKS, load_suite
 from tests.support import tpu_sync

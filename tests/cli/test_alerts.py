@@ -65,8 +65,12 @@ def test_check_judges_an_imported_history(tmp_path):
     path.write_text("\n".join(["date,rate (GB/s)", *rows]))
     assert cli("import", path).returncode == 0
     assert cli("check").returncode == 1
-    story = json.loads(cli("alerts", "show", 1, "--json").stdout)
-    assert (story["first_bad_at"][:10], story["hop"], story["command"]) == ("2025-01-21", None, "")
+    details = json.loads(cli("alerts", "show", 1, "--json").stdout)
+    assert (details["first_bad_at"][:10], details["hop"], details["command"]) == (
+        "2025-01-21",
+        None,
+        "",
+    )
 
 
 def test_an_alert_shows_its_builds_what_else_changed_and_how_to_reproduce_it(pool):

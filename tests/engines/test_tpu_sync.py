@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from raiden_perf import _native
-from raiden_perf.bench.dma import run_dma
 from raiden_perf.bench.environment import describe_environment
+from raiden_perf.benchmarks.dma import run_dma
 from raiden_perf.engines import Endpoint, open_dma, open_transfer, require_engine, tpu_sync
 from raiden_perf.errors import RunError
 from raiden_perf.model.cases import D2dReadCase, DmaCase, Sampling

@@ -7,10 +7,10 @@ import random
 
 import pytest
 
+from raiden_perf.analysis import judge_all
 from raiden_perf.errors import UsageError
 from raiden_perf.model.limits import Limits
 from raiden_perf.model.results import ResultDocument
-from raiden_perf.pipeline.judge import judge_all
 from raiden_perf.store import imports
 from raiden_perf.store.measurements import Batch, ingest
 from raiden_perf.store.query import run_query

@@ -77,8 +77,8 @@ def test_every_way_of_saving_gives_the_same_rows(saved, variant):
     found = [
         (
             *(r.series.key.metric, r.series.unit, r.series.better),
-            r.occasion.measured_at.isoformat().removesuffix("T00:00:00+00:00"),
-            *(r.occasion.build, r.value),
+            r.import_run.measured_at.isoformat().removesuffix("T00:00:00+00:00"),
+            *(r.import_run.build, r.value),
         )
         for r in records(saved(SAVED_AS[variant]))
     ]
@@ -182,7 +182,7 @@ def test_a_row_without_a_number_needs_no_unit(saved):
 
 def test_a_history_may_begin_with_a_row_that_has_neither_number_nor_unit(saved):
     found = records(saved("date,value,unit\n2025-01-01,,\n2025-01-02,1,ms\n"))
-    days = {each.occasion.measured_at.day: (each.series.unit, each.status) for each in found}
+    days = {each.import_run.measured_at.day: (each.series.unit, each.status) for each in found}
     assert days == {1: ("s", "missing"), 2: ("s", "ok")}
 
 
@@ -215,7 +215,7 @@ def test_spreads_and_counts_are_metrics_only_on_request(saved):
 
 def test_a_year_of_two_digits_may_be_in_the_last_century(saved):
     found = records(saved("date,x_s\n12/31/99,1\n1/1/00,1\n"))
-    assert [each.occasion.measured_at.year for each in found] == [1999, 2000]
+    assert [each.import_run.measured_at.year for each in found] == [1999, 2000]
 
 
 def test_fewer_faults_a_second_are_better():
@@ -224,7 +224,7 @@ def test_fewer_faults_a_second_are_better():
 
 def test_rows_without_times_are_ordered_by_their_index(saved):
     found = records(saved("index,x_s\n10,3\n9,2\n1,1\n"))
-    assert [(each.occasion.measured_at.day, each.value) for each in found] == [
+    assert [(each.import_run.measured_at.day, each.value) for each in found] == [
         (3, 3),
         (2, 2),
         (1, 1),
@@ -235,7 +235,7 @@ def test_a_date_and_a_clock_time_make_one_moment_in_the_given_zone(saved):
     (only,) = records(
         saved("date,time,x_s\n2025-07-01,3:30 PM,1\n"), zone=ZoneInfo("Europe/Berlin")
     )
-    assert only.occasion.measured_at == datetime(2025, 7, 1, 13, 30, tzinfo=UTC)
+    assert only.import_run.measured_at == datetime(2025, 7, 1, 13, 30, tzinfo=UTC)
 
 
 def test_rows_of_one_moment_are_all_kept(saved):

@@ -52,7 +52,7 @@ def test_the_histories_give_their_rows():
     values = [each.value for each in read("outliers_nan")]
     assert (len(values), values.count(None)) == (37, 1)
     assert statistics.median(filter(None, values)) == pytest.approx(48.990285)
-    by_build = {(r.occasion.build, r.series.key.metric): r.value for r in read("semicolons")}
+    by_build = {(r.import_run.build, r.series.key.metric): r.value for r in read("semicolons")}
     assert (by_build["aaa0", "metric1"], by_build["aaa6", "metric2"]) == (154023, 9.23)
 
 

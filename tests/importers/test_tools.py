@@ -45,7 +45,7 @@ def test_google_benchmark_gives_the_median_of_repetitions_or_its_own_aggregate(s
         )
     )
     assert real_times(path) == {"runs": 2e-3, "only": 5e-3, "old": 3e-3, "BM_compute_mean": 8e-3}
-    assert records(path)[0].occasion.measured_at == datetime(2025, 1, 31, 1, tzinfo=UTC)
+    assert records(path)[0].import_run.measured_at == datetime(2025, 1, 31, 1, tzinfo=UTC)
 
 
 def test_google_benchmarks_errors_skips_and_nans_are_statuses(saved):
@@ -70,7 +70,7 @@ def test_a_counter_is_imported_when_its_unit_is_given(saved):
 @pytest.mark.parametrize("date", ["2018/05/03-07:17:42", "05/03/18 07:17:42", "3.5.2018 7:17:42"])
 def test_old_google_benchmark_dates_are_read(saved, date):
     (first, _) = records(saved(gbench({"name": "a", "real_time": 1}, date=date)))
-    assert first.occasion.measured_at == datetime(2018, 5, 3, 7, 17, 42, tzinfo=UTC)
+    assert first.import_run.measured_at == datetime(2018, 5, 3, 7, 17, 42, tzinfo=UTC)
 
 
 def test_pytest_benchmark_keeps_tests_of_one_name_apart(saved):
@@ -80,8 +80,8 @@ def test_pytest_benchmark_keeps_tests_of_one_name_apart(saved):
     ]
     file = {"commit_info": {"id": "abc"}, "datetime": "2025-01-01T02:00:00", "benchmarks": tests}
     assert figures(saved(file)) == {("x.py::test_a", "time"): 1.5, ("y.py::test_a", "time"): 2.5}
-    occasion = records(saved(file))[0].occasion
-    assert (occasion.build, occasion.measured_at) == ("abc", time_of(0))
+    import_run = records(saved(file))[0].import_run
+    assert (import_run.build, import_run.measured_at) == ("abc", time_of(0))
 
 
 def iperf3(end, start=None, **rest):
@@ -165,9 +165,9 @@ def test_a_later_copy_of_an_undated_file_is_the_same_run(saved):
     file = {"nvbandwidth": {"testcases": [{"name": "a", "status": "Waived"}]}}
     original, copy = saved(file), saved(json.dumps(file), "copy")
     os.utime(original, (0, time_of(0).timestamp()))
-    first, second = records(original)[0].occasion, records(copy)[0].occasion
+    first, second = records(original)[0].import_run, records(copy)[0].import_run
     assert (first.run.id, first.measured_at) == (second.run.id, time_of(0))
-    assert records(copy, time=time_of(5))[0].occasion.measured_at == time_of(5)
+    assert records(copy, time=time_of(5))[0].import_run.measured_at == time_of(5)
 
 
 def test_telemetry_gives_bandwidth_from_its_geometry(saved):
@@ -179,7 +179,7 @@ def test_telemetry_gives_bandwidth_from_its_geometry(saved):
         ("torch", 2**30 / 0.05),
         ("torch", "failed"),
     ]
-    assert found[0].occasion.measured_at.timestamp() == 1700000000.5
+    assert found[0].import_run.measured_at.timestamp() == 1700000000.5
 
 
 def test_gating_baselines_are_in_gigabits_for_dma_and_gigabytes_for_h2h(saved):

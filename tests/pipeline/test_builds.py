@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from raiden_perf.analysis import judge_run
+from raiden_perf.builds import resolving
 from raiden_perf.errors import RunError, UsageError
 from raiden_perf.model.builds import Build
 from raiden_perf.model.config import BuildPolicy, load_config
 from raiden_perf.model.requests import BuildCheckRequest, NightlyRequest
-from raiden_perf.pipeline import builds
-from raiden_perf.pipeline.judge import judge_run
 from raiden_perf.pipeline.planning import Planner, allowed_source
 from tests.support.telemetry import result, store_night
 
@@ -156,24 +156,24 @@ def test_pruning_keeps_the_recent_and_the_needed(sqlite_store, tmp_path):
     config = allowing(tmp_path, ".")
     found = [resolve(sqlite_store, config, str(wheel(tmp_path, n, n))) for n in "1234"]
     for build in found:
-        builds.remember(sqlite_store, build)
-    builds.prune_wheels(sqlite_store, keep=2, needed={found[0].id})
+        resolving.remember(sqlite_store, build)
+    resolving.prune_wheels(sqlite_store, keep=2, needed={found[0].id})
     pool = config.pools["local"]
-    left = [builds.runnable_build(sqlite_store, build.id, pool) for build in found]
+    left = [resolving.runnable_build(sqlite_store, build.id, pool) for build in found]
     assert left == [found[0], None, found[2], found[3]]
     with pytest.raises(UsageError, match="no longer kept"):
         resolve(sqlite_store, config, found[1].id)
 
 
 def test_the_id_of_replaced_code_does_not_label_the_new(sqlite_store, tmp_path):
-    builds.remember(sqlite_store, Build(id="v1", kind="installed", revision="other code"))
+    resolving.remember(sqlite_store, Build(id="v1", kind="installed", revision="other code"))
     with pytest.raises(UsageError, match="no longer kept"):
         resolve(sqlite_store, allowing(tmp_path), "v1")
 
 
 def test_a_build_is_not_checked_against_itself_by_default(sqlite_store, tmp_path):
     config = allowing(tmp_path)
-    installed = builds.installed_build(config.pools["local"])
+    installed = resolving.installed_build(config.pools["local"])
     run_id = store_night(sqlite_store, 0, [result()], build=installed.id)
     judge_run(sqlite_store, config.limits, run_id, "local")
     with pytest.raises(UsageError, match="last good night's build too"):

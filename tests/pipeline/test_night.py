@@ -5,12 +5,13 @@ from textwrap import indent
 
 import pytest
 
+from raiden_perf import analysis
+from raiden_perf.analysis import reruns
 from raiden_perf.errors import ExitStatus, RaidenPerfError
 from raiden_perf.model.limits import Limits
 from raiden_perf.model.requests import NightlyRequest
-from raiden_perf.pipeline import closing, judge, planning
+from raiden_perf.pipeline import closing, planning
 from raiden_perf.pipeline.context import run_dir
-from raiden_perf.pipeline.judge import reruns
 from raiden_perf.pipeline.progress import Waiting, poll_interval_s
 from raiden_perf.pipeline.tokens import attempt_token
 from raiden_perf.regression.comparison import Comparison
@@ -145,13 +146,13 @@ def test_a_confirm_that_died_after_its_finding_still_fails_the_night(
     night = Night().take(*Night.WORK)
     store_faster_history(sqlite_store, night)
     night.take("ingest", "judge")
-    [suspect] = judge.suspects(sqlite_store, night.run_id, night.pool)
+    [suspect] = analysis.suspects(sqlite_store, night.run_id, night.pool)
     slower = Comparison(6, "slower", 0.5, 0.4, 0.6)
     suspect = replace(suspect, last_good_build="old")
-    finding = judge.Finding("build", "The build is slower.", True, 6, slower, suspect)
+    finding = analysis.Confirmation("build", "The build is slower.", True, 6, slower, suspect)
     with monkeypatch.context() as patch:
         patch.setattr(reruns, "judge_series", lambda *_: None)
-        judge.record_confirmations(sqlite_store, Limits(), [finding])
+        analysis.record_confirmations(sqlite_store, Limits(), [finding])
     night.take("confirm", "release")
     assert closing.gate(night.run_id).status == ExitStatus.REGRESSION
 

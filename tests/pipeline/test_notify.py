@@ -14,12 +14,12 @@ import pytest
 from aiosmtpd.controller import Controller
 from apprise.plugins.slack import NotifySlack
 
+from raiden_perf.analysis import triage
 from raiden_perf.errors import UsageError
 from raiden_perf.model.base import parse
 from raiden_perf.model.config import Config
 from raiden_perf.model.limits import Limits
-from raiden_perf.pipeline.judge import triage
-from raiden_perf.pipeline.notify import destination_problems, note_stale_pool, notify
+from raiden_perf.notify.events import destination_problems, note_stale_pool, notify
 from raiden_perf.store import outbox
 from raiden_perf.store.runs import finish_run, get_run
 from tests.report.histories import CASES, HOSTILE, Nights, failing, measure, slow_wire

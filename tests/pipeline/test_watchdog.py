@@ -2,10 +2,10 @@ from datetime import timedelta
 
 import pytest
 
-from raiden_perf.pipeline.context import now
+from raiden_perf.clock import now
+from raiden_perf.providers import open_provider
+from raiden_perf.providers.base import Lease
 from raiden_perf.store.operations import Deployment, LeaseRecord
-from raiden_perf.workers import open_provider
-from raiden_perf.workers.base import Lease
 from tests.support.cli import cli
 from tests.support.pipeline import (
     ENDLESS_CASE,

@@ -69,7 +69,7 @@ def test_a_slower_build_is_regressed_that_night(wheels, tmp_path, monkeypatch, s
     good, slow = wheels
     extra = {"builds": {"allow": [good.parents[1]]}, "limits": {"collapse_pct": 100}}
     # Rounds end the reruns, not time: a busy machine must not get fewer.
-    monkeypatch.setattr("raiden_perf.pipeline.rounds.MAX_ROUNDS", 10)
+    monkeypatch.setattr("raiden_perf.pipeline.experiments.rounds.MAX_ROUNDS", 10)
     configure(tmp_path, monkeypatch, [DMA], extra=extra, confirm_budget_s=900)
     first = Night(build=str(good))
     assert first.finish().status == ExitStatus.OK

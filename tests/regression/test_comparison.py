@@ -18,18 +18,18 @@ def paired(new, old, better="higher"):
     return Paired(dict(enumerate(new)), dict(enumerate(old)), better)
 
 
-def contest(seed, speeds, sigma):
+def experiment(seed, speeds, sigma):
     """Rounds on a machine with moods, stalls, and a favour for whoever goes second."""
     noise = random.Random(seed)
     series = {key: Paired({}, {}, "higher") for key in range(len(speeds))}
     found = compare(series)
     for number in range(MAX_ROUNDS):
-        mood = noise.gauss(0, 0.2)
+        drift = noise.gauss(0, 0.2)
         for key in (key for key in series if not found[key].settled):
             arms = [(series[key].new, speeds[key]), (series[key].old, 1)]
             for turn, (arm, speed) in enumerate(arms if new_goes_first(number) else arms[::-1]):
                 stall = 0.5 * (noise.random() < 0.03)
-                arm[number] = speed * math.exp(mood + 0.02 * turn + noise.gauss(0, sigma) - stall)
+                arm[number] = speed * math.exp(drift + 0.02 * turn + noise.gauss(0, sigma) - stall)
         if number + 1 in LOOKS:
             found = compare(series)
     return [each.outcome for each in found.values()]
@@ -37,12 +37,12 @@ def contest(seed, speeds, sigma):
 
 @pytest.mark.full
 def test_a_build_is_seldom_called_slower_than_itself_however_many_cases_and_looks():
-    assert sum("slower" in contest(seed, [1] * 8, 0.08) for seed in range(100)) <= 100 // 20
+    assert sum("slower" in experiment(seed, [1] * 8, 0.08) for seed in range(100)) <= 100 // 20
 
 
 @pytest.mark.full
 def test_a_slowdown_of_15_percent_is_found_among_other_cases():
-    found = [contest(seed, [0.85] + [1] * 7, 0.08)[0] for seed in range(50)]
+    found = [experiment(seed, [0.85] + [1] * 7, 0.08)[0] for seed in range(50)]
     assert found.count("slower") >= 47
 
 

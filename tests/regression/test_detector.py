@@ -183,10 +183,10 @@ def test_the_noise_estimate_is_about_unbiased(nights):
 def test_a_young_series_that_wanders_raises_almost_no_alerts():
     noise, false_alerts = random.Random(0), 0
     for _ in range(300):
-        mood, values = 0.0, []
+        drift, values = 0.0, []
         for _ in range(20):
-            mood = 0.5 * mood + noise.gauss(0, 0.1)
-            values.append(math.exp(mood))
+            drift = 0.5 * drift + noise.gauss(0, 0.1)
+            values.append(math.exp(drift))
         false_alerts += len(alerts(values))
     assert false_alerts <= 2
 

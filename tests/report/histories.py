@@ -3,12 +3,12 @@
 import random
 from datetime import UTC, datetime, timedelta
 
+from raiden_perf import analysis
+from raiden_perf.analysis import judge_run, open_alerts
 from raiden_perf.errors import ExitStatus
 from raiden_perf.model.cases import D2dReadCase, DmaCase, H2hCase, without_value
 from raiden_perf.model.limits import Limits
 from raiden_perf.model.results import Result, ResultDocument
-from raiden_perf.pipeline import judge
-from raiden_perf.pipeline.judge import judge_run, open_alerts
 from raiden_perf.stats import summarise
 from raiden_perf.store.measurements import Batch, ingest
 from raiden_perf.store.runs import finish_run, plan_slots, problems, start_run
@@ -117,9 +117,11 @@ def uncleared_build(store):
     for night in range(12):
         nights.add(measure(CASES[1:2], noise=0, wire=1 + 0.1 * (night % 3 - 1)))
     run_id = nights.add(measure(CASES[1:2], noise=0, wire=0.9), build="b2")
-    [suspect] = found = judge.suspects(store, run_id, "local")
+    [suspect] = found = analysis.suspects(store, run_id, "local")
     new, old = ({suspect.slot: dict(enumerate(rates))} for rates in ([3, 5, 2], [4, 4, 4]))
-    judge.record_confirmations(store, Limits(), judge.weigh(found, new, old, Limits()))
+    analysis.record_confirmations(
+        store, Limits(), analysis.diagnose_suspects(found, new, old, Limits())
+    )
     return run_id
 
 

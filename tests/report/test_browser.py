@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from raiden_perf.analysis import judge_all, triage
 from raiden_perf.model.config import load_config
 from raiden_perf.model.limits import Limits
 from raiden_perf.model.results import ResultDocument
-from raiden_perf.pipeline.judge import judge_all, triage
 from raiden_perf.report import contents
 from raiden_perf.report.dashboard import write_dashboard
 from raiden_perf.report.text import page_link

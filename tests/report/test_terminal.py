@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from rich.console import Console
 
+from raiden_perf.analysis import triage
 from raiden_perf.model.suites import load_suite
-from raiden_perf.pipeline.judge import triage
 from raiden_perf.report.terminal import print_run
 from raiden_perf.store.runs import finish_run, plan_slots, start_run
 from tests.report.histories import (

@@ -2,8 +2,8 @@
 
 import sqlalchemy as sa
 
+from raiden_perf import analysis
 from raiden_perf.model.limits import Limits
-from raiden_perf.pipeline import judge
 from tests.support.telemetry import result, store_night
 
 STEADY = (100, 101, 99, 100.5, 99.5) * 4
@@ -18,7 +18,7 @@ class Pool:
         """Store and judge the next night, and return its run's id."""
         run_id = store_night(self.store, self.nights, results, **options)
         self.nights += 1
-        judge.judge_run(self.store, self.limits, run_id, "local")
+        analysis.judge_run(self.store, self.limits, run_id, "local")
         return run_id
 
     def measure(self, *values, **options):

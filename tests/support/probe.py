@@ -9,9 +9,9 @@ from pathlib import Path
 
 from raiden_perf.model.builds import Build
 from raiden_perf.model.jobs import Job
-from raiden_perf.workers import open_provider
-from raiden_perf.workers.agent.installs import SITECUSTOMIZE
-from raiden_perf.workers.base import Lease
+from raiden_perf.providers import open_provider
+from raiden_perf.providers.agent.installs import SITECUSTOMIZE
+from raiden_perf.providers.base import Lease
 from tests.support.waiting import wait_for
 
 TOKEN = "3c1f-the-attempts-token"

@@ -1,9 +1,10 @@
 """The metadata of all tables, and column types that behave the same on both databases."""
 
-import re
 from datetime import UTC, datetime
 
 import sqlalchemy as sa
+
+from raiden_perf.model.words import UNSTORABLE
 
 metadata = sa.MetaData(
     naming_convention={
@@ -17,8 +18,6 @@ metadata = sa.MetaData(
 #: SQLite numbers rows only in a column that is declared INTEGER, which has 64 bits there.
 Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 Json = sa.JSON(none_as_null=True)
-
-UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 class SafeText(sa.TypeDecorator[str]):

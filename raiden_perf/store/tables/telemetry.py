@@ -1,15 +1,11 @@
 """Runs, series and measurements. In a text column, "" is "does not apply"."""
 
-from typing import Literal
-
 import sqlalchemy as sa
 
 from raiden_perf.model.hops import HOPS
 from raiden_perf.model.series import Slot
 from raiden_perf.store.tables.base import Id, Json, SafeText, UtcDateTime, metadata
 
-RunKind = Literal["nightly", "build_check", "import"]
-MeasurementKind = Literal["nightly", "confirm", "build_check", "import"]
 #: Build checks and reruns never enter a baseline.
 BASELINE_KINDS = ("nightly", "import")
 SLOT_FIELDS = tuple(Slot.model_fields)

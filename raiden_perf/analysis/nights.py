@@ -1,0 +1,209 @@
+"""Giving each stored night its verdict.
+
+A series' detector is stored between nights, so a new night costs the same whatever the history.
+Whatever changes the past (a late result, an excluded run, an accepted level, other limits) has
+the series judged afresh from its first night, by the same code.
+"""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import groupby
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import TypeAdapter
+
+from raiden_perf.analysis.alerts import AlertLife, record_alerts
+from raiden_perf.analysis.incidents import explain_alerts
+from raiden_perf.model.limits import Limits, SeriesLimits
+from raiden_perf.regression.backtest import Raised, replay
+from raiden_perf.regression.detector import Detector, Rerun
+from raiden_perf.regression.memory import MEMORY_VERSION, Memory, Night
+from raiden_perf.regression.verdicts import Judgement, sentence
+from raiden_perf.store import Store, verdicts
+from raiden_perf.store.alerts import read_alerts
+from raiden_perf.store.references import Reference, references
+from raiden_perf.store.statements import upsert
+from raiden_perf.store.tables import judgement as tables
+from raiden_perf.store.triage import acceptances
+from raiden_perf.store.verdicts import Row
+
+# Other writers get their turn between batches, and a long history is never all in memory.
+_BATCH_SERIES = 100
+_MEMORY = TypeAdapter(Memory)
+
+
+def judge_run(store: Store, limits: Limits, run_id: str, pool: str) -> None:
+    """Judge the series that a run measured on a pool, with any of their nights that are new."""
+    with store.read() as connection:
+        chosen = verdicts.series_in(connection, run_id, pool)
+    judge_series(store, limits, chosen)
+
+
+def judge_all(store: Store, limits: Limits) -> int:
+    """Judge everything stored, and say for how many series that was news."""
+    with store.read() as connection:
+        chosen = verdicts.series_in(connection, None, None)
+    return judge_series(store, limits, chosen)
+
+
+def judge_series(store: Store, limits: Limits, chosen: Sequence[Row]) -> int:
+    """Bring these series' verdicts, alerts and incidents up to date. They come sorted by pool."""
+    judged = 0
+    for pool, group in groupby(chosen, key=lambda row: row.pool):
+        rows = list(group)
+        with store.read() as connection:
+            known = references(connection, pool)
+        for start in range(0, len(rows), _BATCH_SERIES):
+            with store.write() as connection:
+                batch = rows[start : start + _BATCH_SERIES]
+                judged += _judge_batch(connection, limits, known, batch)
+    with store.write() as connection:
+        explain_alerts(connection)
+    return judged
+
+
+def backtest_stored(
+    store: Store, limits: Limits
+) -> Iterator[tuple[str, dict[int, datetime], list[Raised]]]:
+    """Each series' name, its nights' times, and the alerts that these limits would have raised."""
+    with store.read() as connection:
+        everything = verdicts.series_in(connection, None, None)
+        for pool, group in groupby(everything, key=lambda row: row.pool):
+            known = references(connection, pool)
+            for series in group:
+                own = _limits_of(limits, series.name, known.get(series.id, Reference()))
+                detector = Detector(own, higher_is_better=series.better == "higher")
+                nights = verdicts.read_history(connection, series.id)
+                alerts = replay(detector, ((_night(n), _rerun(n)) for n in nights))
+                yield series.name, {night.id: night.measured_at for night in nights}, alerts
+
+
+def _night(night: Row) -> Night:
+    return Night(night.id, night.value, night.build)
+
+
+def _rerun(night: Row) -> Rerun | None:
+    found = (night.against_id, night.against_build, night.ratio, night.ratio_low)
+    return Rerun(night.cause, *found) if night.cause else None
+
+
+def _limits_of(limits: Limits, name: str, reference: Reference) -> SeriesLimits:
+    """A series' limits. An imported floor holds unless the configuration sets one."""
+    own = limits.for_series(name)
+    if own.floor is None and reference.floor is not None:
+        return own.model_copy(update={"floor": reference.floor})
+    return own
+
+
+class _Pass:
+    """One series' nights going through its detector, and the rows that come of it."""
+
+    def __init__(self, series: Row, limits: SeriesLimits, reference: Reference) -> None:
+        self._series, self._limits, self._provisional = series, limits, reference.provisional
+        settings = (MEMORY_VERSION, series.better, limits.model_dump(), reference.provisional)
+        self.settings = hashlib.sha256(repr(settings).encode()).hexdigest()[:24]
+        self._detector = self._start(Memory())
+        self._judged_through: datetime | None = None
+        self.verdict_rows: dict[int, dict[str, Any]] = {}
+        self.lives: dict[int, AlertLife] = {}
+
+    def carry_on(self, state: Row, nights: Sequence[Row]) -> None:
+        self._detector = self._start(_MEMORY.validate_python(state.memory))
+        self.lives = {alert.first_bad: AlertLife(alert) for alert in self._detector.memory.alerts}
+        for night in nights:
+            self._observe(night, None)
+
+    def start_afresh(self, connection: sa.Connection) -> None:
+        nights = verdicts.read_history(connection, self._series.id)
+        pending = acceptances(connection, self._series.id)
+        times = {night.id: night.measured_at for night in nights}
+        for night, following in zip(nights, [*nights[1:], None], strict=False):
+            self._observe(night, _rerun(night))
+            while pending and (following is None or following.measured_at > pending[0].until):
+                raised_at = pending.pop(0).raised_at
+                alerts = self._detector.memory.alerts
+                self._accept(night, sum(times[each.first_bad] <= raised_at for each in alerts))
+
+    def state_row(self) -> dict[str, Any]:
+        memory = _MEMORY.dump_python(self._detector.memory, mode="json")
+        known = {"settings": self.settings, "judged_through": self._judged_through}
+        return {"series_id": self._series.id, "memory": memory, **known}
+
+    def _start(self, memory: Memory) -> Detector:
+        return Detector(
+            self._limits,
+            higher_is_better=self._series.better == "higher",
+            memory=memory,
+            provisional=self._provisional,
+        )
+
+    def _observe(self, night: Row, rerun: Rerun | None) -> None:
+        outcome = self._detector.observe(_night(night), rerun)
+        self._judged_through = night.measured_at
+        self._keep(night, outcome.judgement)
+        for alert in outcome.recovered:
+            self.lives[alert.first_bad] = AlertLife(alert, "recovered", night.measured_at)
+        if outcome.opened:
+            self.lives[outcome.opened.first_bad] = AlertLife(outcome.opened)
+
+    def _accept(self, night: Row, count: int) -> None:
+        if count:
+            for alert in self._detector.memory.alerts[:count]:
+                self.lives[alert.first_bad] = AlertLife(alert, "accepted", night.measured_at)
+            self._keep(night, self._detector.accept(count))
+
+    def _keep(self, night: Row, judgement: Judgement) -> None:
+        self.verdict_rows[night.id] = {
+            "measurement_id": night.id,
+            "series_id": self._series.id,
+            "verdict": judgement.verdict,
+            "baseline": judgement.baseline,
+            "limit_value": judgement.limit,
+            "change_pct": judgement.change_pct,
+            "noise_pct": judgement.noise_pct,
+            "detectable_pct": judgement.detectable_pct,
+            "nights_used": judgement.nights_used,
+            "provisional": judgement.provisional,
+            "missed": judgement.missed,
+            "reason": sentence(judgement),
+        }
+
+
+def _judge_batch(
+    connection: sa.Connection, limits: Limits, known: dict[int, Reference], batch: Sequence[Row]
+) -> int:
+    ids = [series.id for series in batch]
+    states = verdicts.read_states(connection, ids)
+    unjudged = verdicts.take_unjudged(connection, ids)
+    still_open = read_alerts(connection, series_ids=ids, state="open")
+    verdict_rows: list[dict[str, Any]] = []
+    state_rows: list[dict[str, Any]] = []
+    for series in batch:
+        reference = known.get(series.id, Reference())
+        work = _Pass(series, _limits_of(limits, series.name, reference), reference)
+        state, new = states.get(series.id), unjudged.get(series.id, [])
+        if state is None or state.settings != work.settings or _changes_the_past(new, state):
+            verdicts.delete_verdicts(connection, series.id)
+            work.start_afresh(connection)
+            stored = read_alerts(connection, series_ids=[series.id])
+        elif nights := [row for row in new if row.counts]:
+            work.carry_on(state, nights)
+            stored = [alert for alert in still_open if alert.series_id == series.id]
+        else:
+            continue
+        record_alerts(connection, series.id, list(work.lives.values()), stored)
+        verdict_rows += work.verdict_rows.values()
+        state_rows.append(work.state_row())
+    if verdict_rows:
+        connection.execute(tables.verdicts.insert(), verdict_rows)
+    upsert(connection, tables.detector_states, state_rows)
+    return len(state_rows)
+
+
+def _changes_the_past(new: Sequence[Row], state: Row) -> bool:
+    through = state.judged_through
+    return any(
+        row.verdict or (row.counts and through and row.measured_at <= through) for row in new
+    )

@@ -1,0 +1,131 @@
+"""Acting on people's decisions. Each has a reason, is recorded, and can be undone."""
+
+import getpass
+import os
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+
+from raiden_perf.analysis.nights import judge_series
+from raiden_perf.errors import UsageError
+from raiden_perf.model.limits import Limits
+from raiden_perf.store import Store, verdicts
+from raiden_perf.store.alerts import AlertRow, read_alerts, save_alert
+from raiden_perf.store.runs import get_run
+from raiden_perf.store.triage import Action, add_decision, mark_undone, read_decisions
+from raiden_perf.store.verdicts import Row
+
+_LARGEST_ID = 2**63 - 1
+
+
+def find_alerts(connection: sa.Connection, number: int, *, incident: bool) -> list[AlertRow]:
+    """The alert with this id, or all alerts of the incident with this id."""
+    found = []
+    if 0 < number <= _LARGEST_ID:
+        key = {"incident_id" if incident else "id": number}
+        found = read_alerts(connection, series_ids=None, **key)
+    if not found:
+        what = "incident" if incident else "alert"
+        raise UsageError(f"there is no {what} {number}; `raiden-perf alerts list --all` names them")
+    return found
+
+
+def accept(store: Store, limits: Limits, number: int, reason: str, *, incident: bool) -> list[int]:
+    """Take the level that an alert's series stands at as its new baseline."""
+    with store.write() as connection:
+        alerts = _open_alerts(connection, number, incident=incident)
+        decisions = []
+        for alert in alerts:
+            newest = verdicts.nights_before(connection, alert.series_id, None, 1)[0]
+            about = {"alert_id": alert.id, "until": newest.measured_at}
+            decisions.append(_decide(connection, "accept", reason, **about))
+        affected = _forget(connection, _series_of(connection, alerts))
+    judge_series(store, limits, affected)
+    return decisions
+
+
+def mute(store: Store, number: int, until: datetime, reason: str, *, incident: bool) -> list[int]:
+    """Keep an open alert from failing nights and sending messages, for a while."""
+    with store.write() as connection:
+        decisions = []
+        for alert in _open_alerts(connection, number, incident=incident):
+            decisions.append(_decide(connection, "mute", reason, alert_id=alert.id, until=until))
+            _apply_mutes(connection, alert.id)
+    return decisions
+
+
+def exclude(store: Store, limits: Limits, run_id: str, reason: str) -> int:
+    """Judge every series as if a run had never been. Its measurements stay stored."""
+    with store.write() as connection:
+        if get_run(connection, run_id) is None:
+            raise UsageError(f"there is no run '{run_id}'; the view v_runs lists them")
+        if earlier := read_decisions(connection, action="exclude", run_id=run_id, undone_at=None):
+            raise UsageError(f"run '{run_id}' is already excluded, by decision {earlier[0].id}")
+        decision = _decide(connection, "exclude", reason, run_id=run_id)
+        affected = _forget(connection, verdicts.series_in(connection, run_id, None))
+    judge_series(store, limits, affected)
+    return decision
+
+
+def undo(store: Store, limits: Limits, number: int, reason: str) -> None:
+    """Take a decision back."""
+    with store.write() as connection:
+        found = read_decisions(connection, id=number) if 0 < number <= _LARGEST_ID else []
+        if not found:
+            raise UsageError(f"there is no decision {number}; `raiden-perf alerts log` lists them")
+        decision = found[0]
+        if decision.undone_at:
+            raise UsageError(f"decision {number} is already undone")
+        mark_undone(connection, number, _author(), _checked(reason), datetime.now(UTC))
+        affected: list[Row] = []
+        if decision.alert_id is None:
+            affected = verdicts.series_in(connection, decision.run_id, None)
+        elif decision.action == "accept":
+            affected = _series_of(connection, read_alerts(connection, id=decision.alert_id))
+        else:
+            _apply_mutes(connection, decision.alert_id)
+        _forget(connection, affected)
+    judge_series(store, limits, affected)
+
+
+def _open_alerts(connection: sa.Connection, number: int, *, incident: bool) -> list[AlertRow]:
+    found = find_alerts(connection, number, incident=incident)
+    if still_open := [alert for alert in found if alert.state == "open"]:
+        return still_open
+    what = f"incident {number} is closed" if incident else f"alert {number} is {found[0].state}"
+    raise UsageError(f"{what}, not open")
+
+
+def _decide(connection: sa.Connection, action: Action, reason: str, **about: object) -> int:
+    signed = {"reason": _checked(reason), "author": _author(), "created_at": datetime.now(UTC)}
+    return add_decision(connection, action=action, **signed, **about)
+
+
+def _apply_mutes(connection: sa.Connection, alert_id: int) -> None:
+    """The newest mute that stands is the one that holds."""
+    mutes = read_decisions(connection, action="mute", alert_id=alert_id, undone_at=None)
+    save_alert(connection, alert_id, {"muted_until": mutes[-1].until if mutes else None})
+
+
+def _series_of(connection: sa.Connection, alerts: list[AlertRow]) -> list[Row]:
+    ids = {alert.series_id for alert in alerts}
+    return [row for row in verdicts.series_in(connection, None, alerts[0].pool) if row.id in ids]
+
+
+def _forget(connection: sa.Connection, affected: list[Row]) -> list[Row]:
+    verdicts.forget_states(connection, [row.id for row in affected])
+    return affected
+
+
+def _checked(reason: str) -> str:
+    if not reason.strip():
+        raise UsageError("--reason is empty; say why, for whoever reads the log later")
+    return reason.strip()
+
+
+def _author() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        # A container's user often has no name.
+        return f"uid {os.getuid()}"

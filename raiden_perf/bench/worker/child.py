@@ -1,0 +1,125 @@
+"""The process that does one stage: see `raiden_perf.bench.worker.stages`."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from raiden_perf.bench.environment import describe_environment
+from raiden_perf.bench.side import describe_error, take_turns
+from raiden_perf.bench.worker import checks
+from raiden_perf.bench.worker.stages import Event, Stage, die_with_parent, probed_frameworks
+from raiden_perf.bench.worker.supervisor import LOG_FORMAT, describe_write_error
+from raiden_perf.coordination.caller import call
+from raiden_perf.coordination.listener import Listener
+from raiden_perf.coordination.pair import Pair, greet, terms_of
+from raiden_perf.coordination.peer import Peer
+from raiden_perf.devices import open_device
+from raiden_perf.errors import ExitStatus, RaidenPerfError, RunError
+from raiden_perf.files import write_atomically
+from raiden_perf.model.jobs import RESULTS_DIR, Finding
+from raiden_perf.model.results import ResultDocument
+from raiden_perf.resources import PACKAGE_DIR
+
+log = logging.getLogger(__name__)
+
+Emit = Callable[[Event], object]
+
+
+def main() -> None:
+    die_with_parent(int(sys.argv[2]))
+    events = os.fdopen(int(sys.argv[1]), "w", buffering=1)
+    os.set_inheritable(events.fileno(), False)
+
+    def emit(event: Event) -> None:
+        events.write(event.model_dump_json() + "\n")
+
+    token = sys.stdin.readline().removesuffix("\n")
+    stage = Stage.model_validate_json(sys.stdin.readline())
+    if stage.folder is not None:
+        logging.basicConfig(format=LOG_FORMAT)
+        logging.getLogger("raiden_perf").setLevel(logging.INFO)
+        log.info("%s runs %s for %s", sys.executable, PACKAGE_DIR, stage.framework)
+    status = ExitStatus.FAILED
+    try:
+        run_stage(stage, token, emit)
+        status = ExitStatus.OK
+    except KeyboardInterrupt:
+        emit(Event(error="interrupted"))
+    except Exception as error:
+        if not isinstance(error, RaidenPerfError):
+            log.exception("the stage failed")
+        emit(Event(error=describe_error(error)))
+    # Unloading a framework takes a second, and a failed engine's threads may never end.
+    os._exit(status)
+
+
+def run_stage(stage: Stage, token: str, emit: Emit) -> None:
+    job = stage.job
+    device_name = job.settings.devices.get(stage.framework, "cpu")
+    if stage.kind == "probe":
+        _emit_all(checks.check_opens(stage.framework, device_name), emit)
+        return
+    cases = {index: job.cases[index] for index in stage.indexes}
+    # The sides meet before a framework loads, so that its slow start is not taken for silence.
+    with _meet(stage, token) as peer:
+        pair = greet(peer, job, list(cases.values()), token, describe_environment())
+        if stage.kind == "preflight":
+            pair.agree_on_findings([*stage.findings, *_emit_all(_preflight(stage, pair), emit)])
+        opened = list(checks.check_opens(stage.framework, device_name))
+        if job.preflight and stage.framework not in probed_frameworks(job):
+            _emit_all(opened, emit)
+        pair.agree_on_findings(opened)
+        device = open_device(stage.framework, device_name)
+        for index, case in cases.items():
+            emit(Event(started=case.label))
+            for document in take_turns(case, pair, device):
+                _write(stage, index, document)
+            emit(Event(finished=case.label))
+
+
+@contextmanager
+def _meet(stage: Stage, token: str) -> Iterator[Peer]:
+    job, terms = stage.job, terms_of(stage.job, token)
+    if stage.peer_address is not None:
+        with call(stage.peer_address, job.control_port, terms, stage.meeting_timeout_s) as peer:
+            yield peer
+        return
+    with Listener(job.address, job.control_port, terms) as listener:
+        accepted = listener.accept(stage.meeting_timeout_s)
+        assert accepted is not None, "nothing tells a worker's listener to give up"
+        with accepted:
+            yield accepted
+
+
+def _preflight(stage: Stage, pair: Pair) -> Iterator[Finding]:
+    job = stage.job
+    assert stage.folder is not None
+    for framework in job.frameworks:
+        if framework not in probed_frameworks(job):
+            yield from checks.check_installed(framework, "cpu")
+    yield from checks.check_host(job.cases + job.later_cases, pair, stage.folder)
+
+
+def _emit_all(findings: Iterable[Finding], emit: Emit) -> list[Finding]:
+    emitted = []
+    for finding in findings:
+        emit(Event(finding=finding))
+        emitted.append(finding)
+    return emitted
+
+
+def _write(stage: Stage, index: int, document: ResultDocument) -> None:
+    if stage.folder is None:
+        return
+    for result in document.results:
+        if result.status in ("failed", "corrupt"):
+            log.warning(
+                "%s %s is %s: %s", result.engine, result.metric, result.status, result.reason
+            )
+    path = stage.folder / RESULTS_DIR / f"{index:05}.json"
+    try:
+        write_atomically(path, document.model_dump_json())
+    except OSError as error:
+        raise RunError(describe_write_error(path, error)) from None

@@ -1,0 +1,1 @@
+"""Builds: how one is named, pinned down and kept."""

@@ -1,0 +1,20 @@
+"""A run: a night, a build check, or one moment of an imported file."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+RunKind = Literal["nightly", "build_check", "import"]
+MeasurementKind = Literal["nightly", "confirm", "build_check", "import"]
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    kind: RunKind
+    suite: str
+    source: str
+    started_at: datetime
+    finished_at: datetime | None
+    exit_status: int | None
+    cause: str

@@ -1,0 +1,1 @@
+"""Telling people what is new: the events, their wording and their delivery."""

@@ -1,0 +1,109 @@
+"""The words of each notification: plain text, with users' text kept to one line."""
+
+from collections import Counter
+from datetime import datetime
+
+from raiden_perf.model.runs import Run
+from raiden_perf.model.words import counted, minute, percent
+from raiden_perf.report.incidents import Alert, Incident
+from raiden_perf.report.night import ProblemGroup
+from raiden_perf.report.text import change_in_words, one_line, page_link
+from raiden_perf.store.outbox import Event
+
+# These keep a message within what chat services take in one piece.
+_LISTED = 5
+_LINE_LIMIT = 300
+
+
+def new_incident(incident: Incident, episode: int, dashboard_url: str) -> Event:
+    """`episode` is 1, and one more each time that the incident reopens after a recovery."""
+    alerts = incident.open_alerts
+    size = f"{'up to ' * (len(alerts) > 1)}{percent(alerts[0].change_pct)}"
+    lines = [
+        *_alert_lines(alerts),
+        *_facts(incident),
+        f"Triage: raiden-perf alerts show {alerts[0].id}",
+    ]
+    what = "Regression" if episode == 1 else "Regression reopened"
+    title = f"{what}{_on(incident.pool)}: {counted(len(alerts), 'series')}, {size}"
+    link = page_link(dashboard_url, "incidents", incident.id)
+    return Event("incident", f"{incident.id}#{episode}", _title(title), _body(lines, link))
+
+
+def incident_of(subject: str) -> int:
+    """The incident that an `incident` or `recovery` event is about."""
+    return int(subject.partition("#")[0])
+
+
+def recovery(incident: Incident, episode: int, dashboard_url: str) -> Event:
+    endings = Counter(alert.state for alert in incident.alerts)
+    lines = [
+        f"Incident {incident.id} is closed: "
+        + ", ".join(f"{count} {state}" for state, count in endings.items())
+        + ". It was:",
+        *_alert_lines(incident.alerts),
+        *_facts(incident),
+    ]
+    title = f"Recovered{_on(incident.pool)}: {counted(endings['recovered'], 'series')}"
+    link = page_link(dashboard_url, "incidents", incident.id)
+    return Event("recovery", f"{incident.id}#{episode}", _title(title), _body(lines, link))
+
+
+def failed_night(
+    run: Run, pools: list[str], problems: list[ProblemGroup], dashboard_url: str
+) -> Event:
+    lines = [
+        f"Run {run.id}, started {minute(run.started_at)}, is incomplete.",
+        f"Cause: {run.cause or 'not recorded'}",
+        *_first_few([_problem_line(group) for group in problems]),
+    ]
+    title = f"Failed night{_on(', '.join(pools))}"
+    link = page_link(dashboard_url, "runs", run.id)
+    return Event("failed_night", run.id, _title(title), _body(lines, link))
+
+
+def stale_pool(pool: str, last_fresh_at: datetime | None, dashboard_url: str) -> Event:
+    """One silence is one event: fresh data gives the next silence another subject."""
+    since = f"since {minute(last_fresh_at)}" if last_fresh_at else "yet"
+    lines = [
+        f"The pool {pool} has given no nightly value {since}, so a regression would go unseen.",
+        f"See that the scheduler is running, then: raiden-perf doctor --pool {pool}",
+    ]
+    subject = f"{pool}@{last_fresh_at.timestamp() if last_fresh_at else 'never'}"
+    title = _title(f"No fresh data from {pool}")
+    return Event("stale_pool", subject, title, _body(lines, page_link(dashboard_url)))
+
+
+def _alert_lines(alerts: list[Alert]) -> list[str]:
+    return _first_few([f"{change_in_words(alert)} {alert.name}" for alert in alerts])
+
+
+def _facts(incident: Incident) -> list[str]:
+    return [
+        f"First bad night: {minute(incident.first_bad_at)}",
+        f"Build: {incident.builds}",
+        *([f"Hop: {incident.hop}"] if incident.hop else []),
+        f"Cause: {incident.cause_in_words}",
+    ]
+
+
+def _problem_line(group: ProblemGroup) -> str:
+    cases = group.cases[0] + " and others" * (len(group.cases) > 1)
+    return f"{counted(group.count, 'result')} {group.label} ({cases}): {group.reason}"
+
+
+def _first_few(lines: list[str]) -> list[str]:
+    rest = len(lines) - _LISTED
+    return [*lines[:_LISTED], *([f"and {rest} more"] if rest > 0 else [])]
+
+
+def _on(pool: str) -> str:
+    return f" on {pool}" if pool else ""
+
+
+def _title(text: str) -> str:
+    return one_line(f"raiden-perf: {text}", 150)
+
+
+def _body(lines: list[str], link: str) -> str:
+    return "\n".join([*(one_line(line, _LINE_LIMIT) for line in lines), link])

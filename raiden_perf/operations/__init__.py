@@ -1,0 +1,1 @@
+"""Looking after a deployment: the doctor and the watchdog."""

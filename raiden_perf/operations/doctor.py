@@ -1,0 +1,95 @@
+"""Checking a deployment: the database, the notifications, and each pool's hosts."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+
+from raiden_perf.clock import now
+from raiden_perf.errors import RaidenPerfError
+from raiden_perf.model.config import LoadedConfig
+from raiden_perf.model.jobs import Finding
+from raiden_perf.model.requests import NightlyRequest
+from raiden_perf.notify.events import destination_problems
+from raiden_perf.pipeline.context import PoolRun, run_dir
+from raiden_perf.pipeline.hosts import STANDING_PROVIDERS
+from raiden_perf.pipeline.planning import Planner, name_run, record_plan
+from raiden_perf.pipeline.steps import finish
+from raiden_perf.store import StoreError, open_store
+from raiden_perf.store.operations import Deployment, LeaseRecord
+
+_LEASE_S = 3600
+_BUSY_HOST_PATIENCE_S = 10
+
+
+def check_database() -> tuple[Finding, Deployment | None]:
+    try:
+        with open_store() as store, store.write() as connection:
+            deployment = Deployment.ensure(connection)
+            expired = LeaseRecord.read(
+                connection,
+                LeaseRecord.table.c.state != "released",
+                LeaseRecord.table.c.expires_at < now(),
+            )
+    except StoreError as error:
+        return Finding(check="database", level="error", message=str(error)), None
+    if expired:
+        message = f"{store.name} has expired leases: {', '.join(lease.id for lease in expired)}"
+        advice = "run `raiden-perf watchdog`"
+        return Finding(check="database", level="error", message=message, advice=advice), deployment
+    return Finding(check="database", level="ok", message=f"{store.name} is current"), deployment
+
+
+def check_notifications(config: LoadedConfig) -> Iterator[Finding]:
+    advice = "correct it under [notifications.destinations]"
+    for problem in destination_problems(config):
+        yield Finding(check="notifications", level="error", message=problem, advice=advice)
+
+
+def check_pool(
+    config: LoadedConfig, name: str, deployment: Deployment | None
+) -> list[tuple[str, Finding]]:
+    """Take a night's steps up to its preflight; each finding comes with the side that it is of.
+
+    They run on a scratch database: a check is not a run, and is wanted even when the real
+    database is down. The hosts get the deployment's label, so the watchdog can still find them.
+    """
+    pool = config.pools[name]
+    if deployment is None and pool.provider not in STANDING_PROVIDERS:
+        message = "not created: without the database, the watchdog could not find them again"
+        return [("", Finding(check="hosts", level="error", message=message))]
+    changes = {"attempts": 1, "lease_s": min(pool.lease_s, _LEASE_S)}
+    if pool.provider in STANDING_PROVIDERS:
+        changes["capacity_timeout_s"] = _BUSY_HOST_PATIENCE_S
+    config = config.model_copy(update={"pools": {name: pool.model_copy(update=changes)}})
+    run_id = name_run("doctor", now(), f"{name} {now().isoformat()}")
+    with tempfile.TemporaryDirectory() as folder, open_store(f"sqlite:///{folder}/db") as store:
+        if deployment:
+            with store.write() as connection:
+                deployment.add(connection)
+        [assignment] = record_plan(Planner(store, config, NightlyRequest()), run_id)
+        work = PoolRun(store, assignment)
+        try:
+            failure = _try_steps(work, "lease", "provision", "preflight")
+        finally:
+            leak = _try_steps(work, "release")
+        sides = work.attempts()[-1].findings if work.attempts() else {}
+    findings: list[tuple[str, Finding]] = [(role, f) for role, side in sides.items() for f in side]
+    is_explained = any(finding.level == "error" for _, finding in findings)
+    if failure and not is_explained:
+        findings.append(("", Finding(check="hosts", level="error", message=failure)))
+    if leak:
+        advice = "`raiden-perf watchdog` releases them once the lease has expired, within an hour"
+        findings.append(("", Finding(check="release", level="error", message=leak, advice=advice)))
+    if not failure:
+        shutil.rmtree(run_dir(run_id), ignore_errors=True)
+    return findings
+
+
+def _try_steps(work: PoolRun, *steps: str) -> str:
+    """Why they failed, if they did."""
+    try:
+        for step in steps:
+            finish(step, work)
+    except RaidenPerfError as error:
+        return str(error)
+    return ""

@@ -1,0 +1,50 @@
+"""What the agent must install for a build."""
+
+import hashlib
+import re
+from pathlib import Path
+from typing import Any
+
+from raiden_perf.errors import UsageError
+from raiden_perf.model.builds import Build
+from raiden_perf.providers.own_wheel import pack_own_wheel
+
+
+def plan_install(
+    build: Build, python: str, *, install_worker: bool, setup: str = "", checkout: str = ""
+) -> dict[str, Any]:
+    """The plan that `agent.installs.install` carries out.
+
+    `checkout` is a folder on the host that holds this package, for the end of the worker's path.
+    """
+    if build.kind == "image":
+        raise UsageError(f"build {build.id} is an image, which only a kubernetes pool can run")
+    # An environment may be one of this package, or one of TPU Sync that lacks the worker.
+    is_environment = build.kind == "environment"
+    return {
+        "id": build.id,
+        "setup": setup,
+        "python": build.source if is_environment else python,
+        "build": _package(build) if build.kind in ("wheel", "git") else None,
+        "worker": _package(_own_build()) if install_worker or is_environment else None,
+        "prefer_own_worker": is_environment,
+        "checkout": "" if is_environment else checkout,
+    }
+
+
+def _own_build() -> Build:
+    wheel = pack_own_wheel()
+    digest = hashlib.sha256(wheel.read_bytes()).hexdigest()
+    return Build(id="worker", kind="wheel", source=str(wheel), revision=digest)
+
+
+def _package(build: Build) -> dict[str, str]:
+    if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", build.revision):
+        raise UsageError(f"build {build.id} is not pinned to a commit or a SHA-256")
+    return {
+        "id": re.sub(r"[^\w.+-]", "_", build.id),
+        "kind": build.kind,
+        "source": build.source.removeprefix("git+"),
+        "revision": build.revision,
+        "file": Path(build.source).name,
+    }

@@ -1,0 +1,1 @@
+"""The timing loop, and what benchmarks build on it. It runs on the workers."""
