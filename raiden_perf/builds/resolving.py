@@ -19,7 +19,7 @@ from raiden_perf.builds.sources import Source
 from raiden_perf.clock import now
 from raiden_perf.errors import RunError, UsageError
 from raiden_perf.model.builds import Build
-from raiden_perf.model.providers import KubernetesPool, OverSsh, Pool
+from raiden_perf.model.providers import Pool
 from raiden_perf.resources import PACKAGE_DIR, home_dir
 from raiden_perf.store import Store
 from raiden_perf.store.operations import KnownBuild
@@ -48,9 +48,7 @@ def resolve(source: Source) -> Build:
 
 def installed_build(pool: Pool, label: str | None = None) -> Build:
     """What a pool runs when no build is named: what its settings name, or else this package."""
-    named = pool.image if isinstance(pool, KubernetesPool) else ""
-    if isinstance(pool, OverSsh) and not pool.install_worker:
-        named = pool.python
+    named = pool.installed_source
     revision = _digest(named.encode()) if named else _own_code_digest()
     name = _plain(named.rpartition("/")[2]) if named else raiden_perf.__version__
     return Build(id=label or f"{name}-{revision[:8]}", kind="installed", revision=revision)

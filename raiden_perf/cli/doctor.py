@@ -15,7 +15,6 @@ from raiden_perf.operations.doctor import (
     check_notifications,
     check_pool,
 )
-from raiden_perf.pipeline.hosts import STANDING_PROVIDERS
 
 _STYLES = {"ok": "", "warning": "yellow", "error": "bold red"}
 
@@ -35,7 +34,7 @@ def doctor(
     findings = [("", "", finding) for finding in (database, *check_notifications(settings))]
     with interruptible(), showing_progress():
         for name, chosen in pools.items():
-            if pool or chosen.provider in STANDING_PROVIDERS:
+            if pool or not chosen.is_billed:
                 findings += [(name, *found) for found in check_pool(settings, name, deployment)]
             else:
                 findings.append((name, "", _not_checked(name)))

@@ -69,7 +69,8 @@ def _show_plan(config: LoadedConfig, request: NightlyRequest) -> None:
         cases = cases_of(config, name, request)
         text = request.build or pool.build
         build = allowed_source(config, text) if text else "installed"
-        lease = Lease(name_lease("dry-run", name), "OWNER", now() + timedelta(seconds=pool.lease_s))
+        expires_at = now() + timedelta(seconds=pool.lease_s)
+        lease = Lease(name_lease("dry-run", name), "OWNER", expires_at, members=pool.members)
         print(f"Pool {name} ({pool.provider}), build {build}, for up to {pool.lease_s:g} s:")
         for line in open_provider(pool).plan(lease):
             print(f"  {line}")

@@ -73,7 +73,7 @@ def checked(store: Store, config: LoadedConfig, request: R) -> R:
     for name, pool in config.select_pools(request.pool).items():
         cases = cases_of(config, name, request)
         # Other hosts' workers check their own memory.
-        if pool.provider == "local" and not pool.has_accelerator:
+        if pool.is_this_machine and not pool.has_accelerator:
             require_memory(cases, both_sides_here=True)
         # A pool's own build that cannot be had is a failed night, which must be reported.
         if not request.build:

@@ -14,7 +14,7 @@ from raiden_perf.model.base import Model, parse, read_toml
 from raiden_perf.model.limits import Limits
 from raiden_perf.model.notifications import Notifications
 from raiden_perf.model.pools import Framework
-from raiden_perf.model.providers import LocalPool, Pool
+from raiden_perf.model.providers import Pool
 
 CONFIG_VARIABLE = "RAIDEN_PERF_CONFIG"
 _OPTIONAL_FRAMEWORKS: tuple[Framework, ...] = ("jax", "torch")
@@ -103,6 +103,6 @@ def load_config(path: Path | None = None) -> LoadedConfig:
     if not fields["pools"]:
         absent = [name for name in _OPTIONAL_FRAMEWORKS if not importlib.util.find_spec(name)]
         present = [name for name in _OPTIONAL_FRAMEWORKS if name not in absent]
-        fields["pools"] = {"local": LocalPool(frameworks=("numpy", *present))}
+        fields["pools"] = {"local": {"frameworks": ("numpy", *present)}}
         fields["frameworks_left_out"] = absent
     return LoadedConfig(**fields)

@@ -11,7 +11,6 @@ from raiden_perf.model.jobs import Finding
 from raiden_perf.model.requests import NightlyRequest
 from raiden_perf.notify.events import destination_problems
 from raiden_perf.pipeline.context import PoolRun, run_dir
-from raiden_perf.pipeline.hosts import STANDING_PROVIDERS
 from raiden_perf.pipeline.planning import Planner, name_run, record_plan
 from raiden_perf.pipeline.steps import finish
 from raiden_perf.store import StoreError, open_store
@@ -54,11 +53,11 @@ def check_pool(
     database is down. The hosts get the deployment's label, so the watchdog can still find them.
     """
     pool = config.pools[name]
-    if deployment is None and pool.provider not in STANDING_PROVIDERS:
+    if deployment is None and pool.is_billed:
         message = "not created: without the database, the watchdog could not find them again"
         return [("", Finding(check="hosts", level="error", message=message))]
     changes = {"attempts": 1, "lease_s": min(pool.lease_s, _LEASE_S)}
-    if pool.provider in STANDING_PROVIDERS:
+    if not pool.is_billed:
         changes["capacity_timeout_s"] = _BUSY_HOST_PATIENCE_S
     config = config.model_copy(update={"pools": {name: pool.model_copy(update=changes)}})
     run_id = name_run("doctor", now(), f"{name} {now().isoformat()}")

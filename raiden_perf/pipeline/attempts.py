@@ -13,13 +13,13 @@ from raiden_perf.errors import RunError, UsageError
 from raiden_perf.model.builds import Build
 from raiden_perf.model.cases import Case
 from raiden_perf.model.jobs import Job
-from raiden_perf.model.members import ROLES, Role
+from raiden_perf.model.members import ROLES, SENDER, Member, Role
 from raiden_perf.model.pools import WorkerSettings
 from raiden_perf.model.results import Status
 from raiden_perf.model.series import Slot
 from raiden_perf.pipeline import hosts, watching
 from raiden_perf.pipeline.collecting import batch_of, collect, job_dir, last_log_line
-from raiden_perf.pipeline.context import PoolRun, as_lease
+from raiden_perf.pipeline.context import PoolRun
 from raiden_perf.pipeline.progress import Waiting
 from raiden_perf.pipeline.tokens import SECRET_VARIABLE, attempt_token, secret_fingerprint
 from raiden_perf.providers.base import HostLostError, Lease, WorkerStatus
@@ -98,7 +98,7 @@ def _create(
         return waiting
     record = work.lease()
     try:
-        if not work.provider.prepare(as_lease(record), request.build):
+        if not work.provider.prepare(work.as_lease(record), request.build):
             return Waiting(f"installing {request.build.id}")
     except HostLostError as error:
         hosts.mark_lost(work, str(error))
@@ -133,7 +133,7 @@ def _advance(work: PoolRun, attempt: Attempt) -> Waiting | None:
     if attempt.state == "ending":
         _end(work, attempt)
         return None
-    lease = as_lease(hosts.usable_lease(work), attempt.generation)
+    lease = work.as_lease(hosts.usable_lease(work), attempt.generation)
     try:
         return _MOVES[attempt.state](work, lease, attempt)
     except HostLostError as error:
@@ -148,7 +148,7 @@ def _start_sender(work: PoolRun, lease: Lease, attempt: Attempt) -> None:
 
 
 def _start_receiver(work: PoolRun, lease: Lease, attempt: Attempt) -> Waiting | None:
-    sender = work.provider.status(lease, attempt.id, "sender")
+    sender = work.provider.status(lease, attempt.id, SENDER)
     attempt = _observe(work, attempt, {"sender": sender})
     if attempt.state != "sender_started":
         return None
@@ -160,7 +160,7 @@ def _start_receiver(work: PoolRun, lease: Lease, attempt: Attempt) -> Waiting | 
 
 
 def _watch(work: PoolRun, lease: Lease, attempt: Attempt) -> Waiting | None:
-    statuses = {role: work.provider.status(lease, attempt.id, role) for role in ROLES}
+    statuses = {role: work.provider.status(lease, attempt.id, Member(role)) for role in ROLES}
     attempt = _observe(work, attempt, statuses)
     if attempt.state != "running":
         return None
@@ -191,6 +191,7 @@ def _start(
     job = Job(
         attempt_id=attempt.id,
         role=role,
+        members=lease.members,
         preflight=is_preflight,
         cases=attempt.cases,
         later_cases=work.assignment.cases if is_preflight else (),

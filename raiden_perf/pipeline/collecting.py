@@ -7,10 +7,10 @@ from pydantic import ValidationError
 from raiden_perf.clock import now
 from raiden_perf.errors import RaidenPerfError
 from raiden_perf.model.jobs import LOG_FILE, RESULTS_DIR
-from raiden_perf.model.members import ROLES, Role
+from raiden_perf.model.members import ROLES, Member, Role
 from raiden_perf.model.results import ResultDocument
 from raiden_perf.model.runs import MeasurementKind
-from raiden_perf.pipeline.context import PoolRun, as_lease, run_dir
+from raiden_perf.pipeline.context import PoolRun, run_dir
 from raiden_perf.providers.base import HostLostError
 from raiden_perf.store.measurements import Batch, ingest
 from raiden_perf.store.operations import Attempt, Purpose
@@ -33,7 +33,7 @@ def collect(work: PoolRun, attempt: Attempt, *, stop: bool) -> Attempt:
     record = work.lease()
     errors = []
     for role in ROLES if record.state != "released" else ():
-        where = (as_lease(record, attempt.generation), attempt.id, role)
+        where = (work.as_lease(record, attempt.generation), attempt.id, Member(role))
         try:
             if stop:
                 work.provider.stop(*where)

@@ -71,6 +71,11 @@ class PoolRun:
             return record
         raise RunError("no lease was recorded")
 
+    def as_lease(self, record: LeaseRecord, generation: int | None = None) -> Lease:
+        """What a provider needs to know of a lease."""
+        generation = record.generation if generation is None else generation
+        return Lease(record.id, record.owner, record.expires_at, generation, self.settings.members)
+
     def attempts(self, **equal: object) -> list[Attempt]:
         with self.store.read() as connection:
             return Attempt.read(connection, run_id=self.run_id, pool=self.pool, **equal)
@@ -92,9 +97,3 @@ class PoolRun:
 
     def log_progress(self, message: str) -> None:
         log_progress(self.pool, message)
-
-
-def as_lease(record: LeaseRecord, generation: int | None = None) -> Lease:
-    """What a provider needs to know of a lease."""
-    generation = record.generation if generation is None else generation
-    return Lease(record.id, record.owner, record.expires_at, generation)

@@ -6,15 +6,13 @@ from typing import Any
 
 from raiden_perf.clock import now, seconds_since
 from raiden_perf.errors import RunError
-from raiden_perf.pipeline.context import PoolRun, as_lease
+from raiden_perf.pipeline.context import PoolRun
 from raiden_perf.pipeline.progress import Waiting
 from raiden_perf.providers.base import HostLostError, NoCapacityError
 from raiden_perf.store.operations import Deployment, LeaseRecord, LeaseState
 
 #: Deleting a TPU takes minutes. After this long the watchdog takes over.
 RELEASE_TIMEOUT_S = 1200
-#: Hosts of these providers exist anyway. The others are created for each lease, and billed.
-STANDING_PROVIDERS = ("local", "ssh")
 #: What a host that is created may take to boot, once there is capacity for it.
 _BOOT_TIMEOUT_S = 1200
 
@@ -84,7 +82,7 @@ def release(work: PoolRun) -> Waiting | None:
 
 def _acquire(work: PoolRun, record: LeaseRecord) -> Waiting | None:
     try:
-        acquisition = work.provider.acquire(as_lease(record))
+        acquisition = work.provider.acquire(work.as_lease(record))
     except HostLostError as error:
         mark_lost(work, str(error))
         return Waiting(str(error))
@@ -95,7 +93,7 @@ def _acquire(work: PoolRun, record: LeaseRecord) -> Waiting | None:
         work.log_progress(f"leased {acquisition.detail}")
         return None
     limit_s = work.settings.capacity_timeout_s
-    if record.provider not in STANDING_PROVIDERS:
+    if work.settings.is_billed:
         limit_s += _BOOT_TIMEOUT_S
     if seconds_since(record.state_since) > limit_s:
         raise NoCapacityError(f"no capacity within {limit_s:g} s: {acquisition.detail}")
@@ -103,7 +101,7 @@ def _acquire(work: PoolRun, record: LeaseRecord) -> Waiting | None:
 
 
 def _give_back(work: PoolRun, record: LeaseRecord) -> Waiting | None:
-    if work.provider.release(as_lease(record)):
+    if work.provider.release(work.as_lease(record)):
         return None
     if seconds_since(record.state_since) > RELEASE_TIMEOUT_S:
         raise RunError(f"the hosts of the lease {record.id} are still being deleted")

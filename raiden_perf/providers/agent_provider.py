@@ -12,7 +12,7 @@ from typing import Any
 from raiden_perf.errors import RaidenPerfError, RunError
 from raiden_perf.model.builds import Build
 from raiden_perf.model.jobs import Job
-from raiden_perf.model.members import ROLES, Role
+from raiden_perf.model.members import Member
 from raiden_perf.model.words import minute
 from raiden_perf.providers.base import Acquisition, HostLostError, Lease, WorkerStatus
 from raiden_perf.providers.host import Host
@@ -31,7 +31,7 @@ class AgentProvider(ABC):
         self._control_port = control_port
 
     @abstractmethod
-    def _host(self, lease: Lease, role: Role) -> Host: ...
+    def _host(self, lease: Lease, member: Member) -> Host: ...
 
     @abstractmethod
     def _install_plan(self, build: Build) -> dict[str, Any]: ...
@@ -41,7 +41,7 @@ class AgentProvider(ABC):
         if not (plan["setup"] or plan["build"] or plan["worker"]):
             return True
         name = "install-" + hashlib.sha256(json.dumps(plan).encode()).hexdigest()[:16]
-        hosts = distinct(self._host(lease, role) for role in ROLES)
+        hosts = distinct(self._host(lease, member) for member in lease.members)
         for host in hosts:
             self._launch(host, lease, name=name, plan=plan, job=None)
         states = [host.call("status", lease, name=name, wait_s=PREPARE_WAIT_S) for host in hosts]
@@ -53,20 +53,20 @@ class AgentProvider(ABC):
         return all(state["process"] == "exited" for state in states)
 
     def start(self, lease: Lease, job: Job, build: Build, token: str) -> None:
-        host = self._host(lease, job.role)
+        host = self._host(lease, job.member)
         placed = {"address": host.address, "control_port": self._control_port}
         self._launch(
             host,
             lease,
-            name=job_name(job.attempt_id, job.role),
+            name=job_name(job.attempt_id, job.member),
             plan=self._install_plan(build),
             job=job.model_dump(mode="json") | placed,
             token=token,
         )
 
-    def status(self, lease: Lease, attempt_id: str, role: Role) -> WorkerStatus:
-        host = self._host(lease, role)
-        state = host.call("status", lease, name=job_name(attempt_id, role))
+    def status(self, lease: Lease, attempt_id: str, member: Member) -> WorkerStatus:
+        host = self._host(lease, member)
+        state = host.call("status", lease, name=job_name(attempt_id, member))
         return WorkerStatus(
             process=state["process"],
             address=None if state["process"] == "absent" else host.address,
@@ -74,13 +74,13 @@ class AgentProvider(ABC):
             detail=state.get("detail", ""),
         )
 
-    def fetch(self, lease: Lease, attempt_id: str, role: Role, destination: Path) -> None:
-        name, skipped = job_name(attempt_id, role), fetched_results(destination)
-        files = self._host(lease, role).call("fetch", lease, name=name, skipped=skipped)["files"]
+    def fetch(self, lease: Lease, attempt_id: str, member: Member, destination: Path) -> None:
+        name, skipped = job_name(attempt_id, member), fetched_results(destination)
+        files = self._host(lease, member).call("fetch", lease, name=name, skipped=skipped)["files"]
         save_files({path: base64.b64decode(data) for path, data in files.items()}, destination)
 
-    def stop(self, lease: Lease, attempt_id: str, role: Role) -> None:
-        self._host(lease, role).call("stop", lease, name=job_name(attempt_id, role))
+    def stop(self, lease: Lease, attempt_id: str, member: Member) -> None:
+        self._host(lease, member).call("stop", lease, name=job_name(attempt_id, member))
 
     def _launch(self, host: Host, lease: Lease, **request: Any) -> None:
         reply = host.call("launch", lease, env=self._env, **request)
@@ -96,7 +96,7 @@ class StandingProvider(AgentProvider):
     """Hosts that outlive a lease, and are shared by taking turns."""
 
     def __init__(
-        self, hosts: dict[Role, Host], env: dict[str, str], control_port: int, chips_each: int
+        self, hosts: dict[Member, Host], env: dict[str, str], control_port: int, chips_each: int
     ) -> None:
         super().__init__(env, control_port)
         self._hosts = hosts
@@ -104,8 +104,8 @@ class StandingProvider(AgentProvider):
 
     def plan(self, lease: Lease) -> Sequence[str]:
         return [
-            f"hold {host.name} and run the {role} there, on {host.address}, in {host.work_dir}"
-            for role, host in self._hosts.items()
+            f"hold {host.name} and run the {member} there, on {host.address}, in {host.work_dir}"
+            for member, host in self._hosts.items()
         ]
 
     def acquire(self, lease: Lease) -> Acquisition:
@@ -136,8 +136,8 @@ class StandingProvider(AgentProvider):
         leases = {record["id"]: _lease(record) for reply in replies for record in reply["leases"]}
         return [lease for lease in leases.values() if lease.owner == owner]
 
-    def _host(self, lease: Lease, role: Role) -> Host:
-        return self._hosts[role]
+    def _host(self, lease: Lease, member: Member) -> Host:
+        return self._hosts[member]
 
 
 def distinct(hosts: Iterable[Host]) -> list[Host]:

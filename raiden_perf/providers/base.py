@@ -1,7 +1,7 @@
 """The seam between the pipeline and whatever provides its hosts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Literal, Protocol
@@ -9,7 +9,7 @@ from typing import Literal, Protocol
 from raiden_perf.errors import RunError
 from raiden_perf.model.builds import Build
 from raiden_perf.model.jobs import Job, Progress
-from raiden_perf.model.members import PAIR, Member, Role
+from raiden_perf.model.members import PAIR, Member
 
 
 class UnreachableError(RunError):
@@ -42,7 +42,7 @@ class Lease:
     #: Rises each time that the hosts are provisioned anew.
     generation: int = 0
     #: Each has a host. A lease that was found by its labels, to be released, may not know them.
-    members: tuple[Member, ...] = PAIR
+    members: tuple[Member, ...] = field(default=PAIR, compare=False)
 
 
 @dataclass(frozen=True)
@@ -83,12 +83,12 @@ class Provider(Protocol):
     def start(self, lease: Lease, job: Job, build: Build, token: str) -> None:
         """Install the build and launch a detached worker, unless this job has one already."""
 
-    def status(self, lease: Lease, attempt_id: str, role: Role) -> WorkerStatus: ...
+    def status(self, lease: Lease, attempt_id: str, member: Member) -> WorkerStatus: ...
 
-    def fetch(self, lease: Lease, attempt_id: str, role: Role, destination: Path) -> None:
+    def fetch(self, lease: Lease, attempt_id: str, member: Member, destination: Path) -> None:
         """Copy what the job's folder holds so far. A file arrives whole or not at all."""
 
-    def stop(self, lease: Lease, attempt_id: str, role: Role) -> None:
+    def stop(self, lease: Lease, attempt_id: str, member: Member) -> None:
         """End the worker and its children, frozen or not, and keep its files for `fetch`."""
 
     def release(self, lease: Lease) -> bool:

@@ -9,13 +9,13 @@ from pydantic import ValidationError
 from raiden_perf.errors import RunError, UsageError
 from raiden_perf.files import write_atomically
 from raiden_perf.model.jobs import RESULTS_DIR, Progress
-from raiden_perf.model.members import Role
+from raiden_perf.model.members import Member
 
 
-def job_name(attempt_id: str, role: Role) -> str:
+def job_name(attempt_id: str, member: Member) -> str:
     if not re.fullmatch(r"\w[\w.-]*", attempt_id, re.ASCII):
         raise UsageError(f"attempt id {attempt_id!r} may hold only letters, digits and . _ -")
-    return f"{attempt_id}.{role}"
+    return f"{attempt_id}.{member}"
 
 
 def parse_progress(text: str | bytes | None) -> Progress | None:

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 
-from raiden_perf.model.members import Role
+from raiden_perf.model.members import Member
 from raiden_perf.providers.base import Lease
 
 OWNER = "raiden-perf-owner"
@@ -38,9 +38,9 @@ def owned_leases(owner: str, resources: Iterable[Mapping[str, str]]) -> list[Lea
     return list({lease.id: lease for lease in leases}.values())
 
 
-def host_name(lease: Lease, role: Role) -> str:
+def host_name(lease: Lease, member: Member) -> str:
     """Always the same for one host of one generation, so a repeated request creates nothing."""
-    return f"rp-{short_hash(lease.owner)}-{lease.id}-g{lease.generation}-{role}"
+    return f"rp-{short_hash(lease.owner)}-{lease.id}-g{lease.generation}-{member}"
 
 
 def short_hash(text: str) -> str:

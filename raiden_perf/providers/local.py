@@ -4,19 +4,30 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 from raiden_perf.model.builds import Build
-from raiden_perf.model.members import ROLES
-from raiden_perf.model.providers import LocalPool
+from raiden_perf.model.providers import PoolSettings
 from raiden_perf.providers.agent_provider import StandingProvider
-from raiden_perf.providers.base import UnreachableError
+from raiden_perf.providers.base import Provider, UnreachableError
 from raiden_perf.providers.host import AGENT_ARGUMENTS, CALL_TIMEOUT_S, Host
 from raiden_perf.providers.install_plan import plan_install
 from raiden_perf.resources import PACKAGE_DIR, home_dir
 
 #: The pipeline's own settings hold passwords, and a build under test has no use for them.
 PRIVATE_VARIABLES = ("AIRFLOW", "_AIRFLOW", "RAIDEN_PERF_")
+
+
+class LocalPool(PoolSettings):
+    """Two processes on this machine."""
+
+    is_billed = False
+    is_this_machine = True
+
+    provider: Literal["local"] = "local"
+
+    def open(self) -> Provider:
+        return LocalProvider(self)
 
 
 class LocalHost(Host):
@@ -41,7 +52,7 @@ class LocalHost(Host):
 class LocalProvider(StandingProvider):
     def __init__(self, pool: LocalPool) -> None:
         host = LocalHost("this machine", "127.0.0.1", str(home_dir() / "workers"))
-        super().__init__(dict.fromkeys(ROLES, host), pool.env, control_port=0, chips_each=0)
+        super().__init__(dict.fromkeys(pool.members, host), pool.env, control_port=0, chips_each=0)
 
     def _install_plan(self, build: Build) -> dict[str, Any]:
         # A checkout may be importable only as the current folder, which a worker does not share.

@@ -5,8 +5,10 @@ import pytest
 from grpc import StatusCode
 
 from raiden_perf.errors import RunError, UsageError
-from raiden_perf.providers import cloud_tpu, labels
+from raiden_perf.model.members import Member
+from raiden_perf.providers import labels
 from raiden_perf.providers.base import HostLostError, Lease, NoCapacityError, UnreachableError
+from raiden_perf.providers.cloud_tpu import provider as cloud_tpu
 from tests.support.cloud_tpu import PROJECT, ZONES, State, cloud_tpu_service
 from tests.support.pools import Site, site
 from tests.support.probe import Driver, new_lease
@@ -141,7 +143,7 @@ def test_after_preemption_the_survivor_is_read_and_new_vms_serve(driver):
         with pytest.raises(HostLostError, match="was pre-empted"):
             call()
     for role in ("sender", "receiver"):
-        driver.provider.stop(driver.lease, "stay", role)
+        driver.provider.stop(driver.lease, "stay", Member(role))
     assert driver.report("stay", "receiver")["version"] == "0.0"
     driver.release()
     driver.lease = replace(driver.lease, generation=1)

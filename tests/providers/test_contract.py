@@ -10,6 +10,7 @@ import pytest
 
 from raiden_perf.errors import RunError, UsageError
 from raiden_perf.model.builds import Build
+from raiden_perf.model.members import RECEIVER, SENDER
 from raiden_perf.providers.base import HostLostError
 from tests.support.pools import KINDS, site
 from tests.support.probe import TOKEN, Driver, new_lease
@@ -74,14 +75,14 @@ def test_the_token_arrives_on_stdin_and_nowhere_else(driver):
 def test_every_call_can_be_repeated(driver):
     assert driver.acquire() == driver.acquire()
     assert driver.status("stay").process == "absent"
-    driver.provider.stop(driver.lease, "stay", "sender")
+    driver.provider.stop(driver.lease, "stay", SENDER)
     assert list(driver.fetch("stay").glob("*")) == []
     driver.measuring("stay")
     processes = driver.site.processes()
     driver.start("stay")
     assert driver.site.processes() == processes
     for _ in range(2):
-        driver.provider.stop(driver.lease, "stay", "sender")
+        driver.provider.stop(driver.lease, "stay", SENDER)
         driver.start("stay")
         assert driver.status("stay").process == "exited"
     assert (driver.fetch("stay") / "worker.log").read_text().count("started") == 1
@@ -114,7 +115,7 @@ def test_stop_ends_a_frozen_worker_and_keeps_its_files(driver):
     worker = driver.site.worker("stay", "receiver")
     family = {worker, *worker.children()}
     worker.suspend()
-    driver.provider.stop(driver.lease, "stay", "receiver")
+    driver.provider.stop(driver.lease, "stay", RECEIVER)
     assert family.isdisjoint(driver.site.processes())
     status = driver.status("stay", "receiver")
     assert (status.process, status.detail) == ("exited", "stopped")

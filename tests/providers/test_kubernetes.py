@@ -6,7 +6,7 @@ import yaml
 
 from raiden_perf.errors import RunError, UsageError
 from raiden_perf.model.builds import Build
-from raiden_perf.model.members import ROLES
+from raiden_perf.model.members import ROLES, SENDER
 from raiden_perf.providers.base import HostLostError, NoCapacityError
 from raiden_perf.providers.kubernetes.api import Namespace
 from raiden_perf.providers.kubernetes.manifests import MemberManifests
@@ -164,5 +164,5 @@ def test_the_documented_role_is_enough(driver, tmp_path):
     wait_for(lambda: cluster.call("POST", reviews, review)["status"]["allowed"])
     driver.acquire()
     driver.measuring("stay")
-    driver.provider.stop(driver.lease, "stay", "sender")
+    driver.provider.stop(driver.lease, "stay", SENDER)
     assert driver.report("stay")["version"] == "0.0"

@@ -64,7 +64,7 @@ def test_a_record_that_a_power_cut_emptied_does_not_block_the_host(local):
 
 @pytest.mark.parametrize("name", AGENT_MODULES)
 def test_the_agent_has_only_the_syntax_of_an_old_python(name):
-    source = (PACKAGE_DIR / "workers/agent" / f"{name}.py").read_text()
+    source = (PACKAGE_DIR / "providers/agent" / f"{name}.py").read_text()
     assert "from __future__ import annotations" in source
     ast.parse(source, feature_version=(3, 9))
 

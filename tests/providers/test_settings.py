@@ -1,4 +1,5 @@
 import re
+import subprocess
 import sys
 
 import pytest
@@ -38,6 +39,7 @@ def test_settings_can_be_stored_and_read_back(settings):
         ({"provider": "cloud-tpu"}, "did you mean 'cloud_tpu'"),
         ({"provider": ["ssh"]}, "there is no provider"),
         ({**SSH, "keyfile": "k"}, "did you mean 'key_file'"),
+        ({**SSH, "sender": {"hots": "a"}}, "'sender.hots'; did you mean 'host'"),
         ({**SSH, "sender": "me@a"}, "give the host alone"),
         ({**SSH, "sender": "a:22"}, "give the host alone"),
         ({**SSH, "sender": "a b"}, "sender: expected something like"),
@@ -68,8 +70,19 @@ def test_chips_are_counted_as_each_family_names_them(kind, chips):
     assert pool({**CLOUD, "accelerator_type": kind}).chips_per_host == chips
 
 
+def test_reading_settings_loads_no_client_library():
+    code = (
+        "import sys; from raiden_perf.model.base import parse\n"
+        "from raiden_perf.model.providers import Pool\n"
+        f"[parse(Pool, dict(s, frameworks=['jax']), '') for s in {[{}, SSH, CLOUD, CLUSTER]}]\n"
+        "print([m for m in ('paramiko', 'google.cloud', 'grpc', 'kubernetes') if m in sys.modules])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
 def test_a_missing_client_names_its_extra(monkeypatch):
-    monkeypatch.delitem(sys.modules, "raiden_perf.providers.ssh", raising=False)
+    monkeypatch.delitem(sys.modules, "raiden_perf.providers.ssh.provider", raising=False)
+    monkeypatch.delitem(sys.modules, "raiden_perf.providers.ssh.connection", raising=False)
     monkeypatch.setitem(sys.modules, "paramiko", None)
     with pytest.raises(UsageError, match="paramiko; install raiden-perf with its `ssh` extra"):
         open_provider(pool(SSH))

@@ -148,7 +148,7 @@ def test_the_key_may_be_in_airflows_database_even_outside_a_task(driver, tmp_pat
         from airflow import settings
         from airflow.models import Connection
         from airflow.models.team import Team
-        from raiden_perf.model.providers import SshPool
+        from raiden_perf.providers.ssh import SshPool
         from raiden_perf.providers import open_provider
 
         pool = SshPool.model_validate_json(sys.argv[1])

@@ -2,8 +2,8 @@ import paramiko
 import pytest
 
 from raiden_perf.errors import UsageError
-from raiden_perf.model.providers import OverSsh
-from raiden_perf.providers.ssh_login import find_login, known_host_keys
+from raiden_perf.providers.ssh import SshPool
+from raiden_perf.providers.ssh.login import find_login, known_host_keys
 
 KEY, OTHER = paramiko.ECDSAKey.generate(), paramiko.ECDSAKey.generate()
 
@@ -32,7 +32,7 @@ def test_known_hosts_are_read_as_openssh_writes_them(tmp_path, lines, port):
 
 def test_a_key_file_that_cannot_be_used_is_named(tmp_path):
     path = tmp_path / "key"
-    pool = OverSsh(frameworks=("numpy",), key_file=str(path))
+    pool = SshPool(sender="a", receiver="b", frameworks=("numpy",), key_file=str(path))
     with pytest.raises(UsageError, match="cannot read the key file"):
         find_login(pool)
     for content in ("", text(KEY), "-----BEGIN OPENSSH PRIVATE KEY-----\nAAAA\n"):

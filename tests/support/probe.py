@@ -9,6 +9,7 @@ from pathlib import Path
 
 from raiden_perf.model.builds import Build
 from raiden_perf.model.jobs import Job
+from raiden_perf.model.members import Member
 from raiden_perf.providers import open_provider
 from raiden_perf.providers.agent.installs import SITECUSTOMIZE
 from raiden_perf.providers.base import Lease
@@ -92,7 +93,7 @@ class Driver:
         self.provider.start(self.lease, job, build, TOKEN)
 
     def status(self, attempt_id, role="sender"):
-        return self.provider.status(self.lease, attempt_id, role)
+        return self.provider.status(self.lease, attempt_id, Member(role))
 
     def until(self, test, attempt_id, role="sender"):
         def reached():
@@ -112,7 +113,7 @@ class Driver:
 
     def fetch(self, attempt_id, role="sender"):
         destination = self.folder / "fetched" / attempt_id / role
-        self.provider.fetch(self.lease, attempt_id, role, destination)
+        self.provider.fetch(self.lease, attempt_id, Member(role), destination)
         return destination
 
     def report(self, attempt_id, role="sender"):

@@ -19,8 +19,8 @@ from kubernetes.dynamic import DynamicClient
 from kubernetes.dynamic.exceptions import DynamicApiError
 
 from raiden_perf.errors import UsageError
-from raiden_perf.model.providers import KubernetesPool
 from raiden_perf.providers.base import NoCapacityError, UnreachableError
+from raiden_perf.providers.kubernetes import KubernetesPool
 
 Object = dict[str, Any]
 Kind = Literal["jobs", "pods", "secrets", "events"]

@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from raiden_perf.model.jobs import Job
-from raiden_perf.model.members import Role
-from raiden_perf.model.providers import KubernetesPool
+from raiden_perf.model.members import Member
 from raiden_perf.providers import labels
 from raiden_perf.providers.base import Lease
+from raiden_perf.providers.kubernetes import KubernetesPool
 from raiden_perf.providers.kubernetes.api import Object
 
 SLOT = "raiden-perf-slot"
@@ -78,10 +78,10 @@ def nodes_label(pool: KubernetesPool) -> str:
 class MemberManifests:
     """Makes the objects of one side of a lease."""
 
-    def __init__(self, pool: KubernetesPool, lease: Lease, role: Role) -> None:
+    def __init__(self, pool: KubernetesPool, lease: Lease, member: Member) -> None:
         self._pool = pool
         self._lease = lease
-        self.name = labels.host_name(lease, role)
+        self.name = labels.host_name(lease, member)
         self.scout_name = f"{self.name}-s"
 
     def pull_name(self, image: str) -> str:

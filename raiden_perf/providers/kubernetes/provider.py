@@ -8,8 +8,7 @@ from pathlib import Path
 from raiden_perf.errors import RunError, UsageError
 from raiden_perf.model.builds import Build
 from raiden_perf.model.jobs import PROGRESS_FILE, Job
-from raiden_perf.model.members import ROLES, Role
-from raiden_perf.model.providers import KubernetesPool
+from raiden_perf.model.members import Member
 from raiden_perf.providers import labels
 from raiden_perf.providers.agent.processes import describe_exit
 from raiden_perf.providers.base import (
@@ -21,7 +20,7 @@ from raiden_perf.providers.base import (
     WorkerStatus,
 )
 from raiden_perf.providers.job_files import job_name, parse_progress, save_files
-from raiden_perf.providers.kubernetes import manifests
+from raiden_perf.providers.kubernetes import KubernetesPool, manifests
 from raiden_perf.providers.kubernetes.api import Kind, Namespace
 from raiden_perf.providers.kubernetes.manifests import BUILD, CONTAINER, STOPPED, MemberManifests
 from raiden_perf.providers.kubernetes.pod_log import PodLog, read_pod_log
@@ -62,7 +61,7 @@ class KubernetesProvider:
                 self._namespace.delete("jobs", name)
             return Acquisition(False, "the nodes are found; waiting for their chips to be free")
         nodes = " and ".join(holder.node for holder in holders)
-        return Acquisition(True, f"nodes {nodes}", len(ROLES) * self._pool.chips_per_host)
+        return Acquisition(True, f"nodes {nodes}", len(lease.members) * self._pool.chips_per_host)
 
     def prepare(self, lease: Lease, build: Build) -> bool:
         image = self._image(build)
@@ -81,18 +80,18 @@ class KubernetesProvider:
         return all(pulled)
 
     def start(self, lease: Lease, job: Job, build: Build, token: str) -> None:
-        slot, image = MemberManifests(self._pool, lease, job.role), self._image(build)
+        slot, image = MemberManifests(self._pool, lease, job.member), self._image(build)
         holder = self._holder(slot, self._jobs(lease))
-        folder = job_name(job.attempt_id, job.role)
+        folder = job_name(job.attempt_id, job.member)
         self._namespace.create("secrets", slot.secret(job, folder, token, holder.job))
         self._namespace.create("jobs", slot.worker(job.attempt_id, image, build.id, holder.node))
 
-    def status(self, lease: Lease, attempt_id: str, role: Role) -> WorkerStatus:
-        slot, jobs = MemberManifests(self._pool, lease, role), self._jobs(lease)
+    def status(self, lease: Lease, attempt_id: str, member: Member) -> WorkerStatus:
+        slot, jobs = MemberManifests(self._pool, lease, member), self._jobs(lease)
         worker = jobs.get(slot.worker_name(attempt_id))
         was_stopped = bool(worker and STOPPED in worker.job["metadata"].get("annotations", {}))
         if worker and worker.disruption and not was_stopped:
-            raise HostLostError(f"the {role}'s Job {worker.name} is lost: {worker.disruption}")
+            raise HostLostError(f"the {member}'s Job {worker.name} is lost: {worker.disruption}")
         if not (worker and worker.has_ended):
             self._holder(slot, jobs)
         if not worker:
@@ -108,8 +107,8 @@ class KubernetesProvider:
         detail = "stopped" if was_stopped else _describe_end(worker, log)
         return WorkerStatus("exited", address, progress, detail)
 
-    def fetch(self, lease: Lease, attempt_id: str, role: Role, destination: Path) -> None:
-        worker = self._worker(lease, attempt_id, role)
+    def fetch(self, lease: Lease, attempt_id: str, member: Member, destination: Path) -> None:
+        worker = self._worker(lease, attempt_id, member)
         if worker and worker.pod and worker.has_started:
             record = {
                 "build": worker.pod["metadata"]["annotations"][BUILD],
@@ -119,8 +118,8 @@ class KubernetesProvider:
             files = {**self._log(worker).files, "build.json": json.dumps(record).encode()}
             save_files(files, destination)
 
-    def stop(self, lease: Lease, attempt_id: str, role: Role) -> None:
-        worker = self._worker(lease, attempt_id, role)
+    def stop(self, lease: Lease, attempt_id: str, member: Member) -> None:
+        worker = self._worker(lease, attempt_id, member)
         if not worker or worker.has_ended:
             return
         overdue = {"spec": {"activeDeadlineSeconds": 1}}
@@ -131,7 +130,7 @@ class KubernetesProvider:
         else:
             self._namespace.patch("jobs", worker.name, overdue)
         deadline = time.monotonic() + STOP_TIMEOUT_S
-        while (worker := self._worker(lease, attempt_id, role)) and not worker.has_ended:
+        while (worker := self._worker(lease, attempt_id, member)) and not worker.has_ended:
             if time.monotonic() > deadline:
                 raise UnreachableError(f"{worker.name} has not stopped in {STOP_TIMEOUT_S} s")
             time.sleep(0.25)
@@ -220,14 +219,14 @@ class KubernetesProvider:
         return holder
 
     def _slots(self, lease: Lease) -> list[MemberManifests]:
-        return [MemberManifests(self._pool, lease, role) for role in ROLES]
+        return [MemberManifests(self._pool, lease, member) for member in lease.members]
 
     def _jobs(self, lease: Lease) -> dict[str, PodJob]:
         return find_jobs(self._namespace, _selector(lease))
 
-    def _worker(self, lease: Lease, attempt_id: str, role: Role) -> PodJob | None:
+    def _worker(self, lease: Lease, attempt_id: str, member: Member) -> PodJob | None:
         return self._jobs(lease).get(
-            MemberManifests(self._pool, lease, role).worker_name(attempt_id)
+            MemberManifests(self._pool, lease, member).worker_name(attempt_id)
         )
 
     def _log(self, worker: PodJob, **query: int) -> PodLog:

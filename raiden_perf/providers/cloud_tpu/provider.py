@@ -15,8 +15,7 @@ from google.cloud.tpu_v2 import Node, QueuedResource, QueuedResourceState
 
 from raiden_perf.errors import RaidenPerfError, RunError
 from raiden_perf.model.builds import Build
-from raiden_perf.model.members import ROLES, Role
-from raiden_perf.model.providers import CloudTpuPool
+from raiden_perf.model.members import Member
 from raiden_perf.providers import labels
 from raiden_perf.providers.agent_provider import AgentProvider
 from raiden_perf.providers.base import (
@@ -26,10 +25,12 @@ from raiden_perf.providers.base import (
     NoCapacityError,
     UnreachableError,
 )
-from raiden_perf.providers.cloud_tpu_api import CloudTpuApi
+from raiden_perf.providers.cloud_tpu import CloudTpuPool
+from raiden_perf.providers.cloud_tpu.api import CloudTpuApi
 from raiden_perf.providers.host import Host
-from raiden_perf.providers.ssh import LoginRefusedError, RemoteHost, plan_remote_install
-from raiden_perf.providers.ssh_login import find_login, parse_host_key
+from raiden_perf.providers.ssh.connection import LoginRefusedError, RemoteHost
+from raiden_perf.providers.ssh.login import find_login, parse_host_key
+from raiden_perf.providers.ssh.provider import plan_remote_install
 
 State = QueuedResourceState.State
 LOST_REQUESTS = (State.SUSPENDING, State.SUSPENDED, State.DELETING, State.FAILED)
@@ -48,11 +49,11 @@ class CloudTpuProvider(AgentProvider):
     def plan(self, lease: Lease) -> Sequence[str]:
         pool = self._pool
         return [
-            f"create the queued resource {labels.host_name(lease, role)} in project "
+            f"create the queued resource {labels.host_name(lease, member)} in project "
             f"{pool.project}: one {pool.capacity} {pool.accelerator_type} VM "
             f"({pool.runtime_version}) in {', else '.join(pool.zones)}, "
             f"waiting up to {self._api.zone_wait_s} s in each"
-            for role in ROLES
+            for member in lease.members
         ]
 
     def acquire(self, lease: Lease) -> Acquisition:
@@ -70,20 +71,22 @@ class CloudTpuProvider(AgentProvider):
                 cause = request.state.failed_data.error.message or "the request failed"
                 return self._request(lease, zones[index + 1 :], [f"{zone}: {cause}"])
             _check_not_lost(request)
-        if len(pair) < len(ROLES):
+        if len(pair) < len(lease.members):
             return self._request(lease, zones[index:], [])
         if any(request.state.state != State.ACTIVE for request in pair.values()):
-            states = ", ".join(f"{role} {pair[role].state.state.name}" for role in ROLES)
+            states = ", ".join(
+                f"{member} {pair[member].state.state.name}" for member in lease.members
+            )
             return Acquisition(False, f"{zone}: {states}")
         for request in pair.values():
             if obstacle := self._hold(lease, request):
                 return Acquisition(False, f"{zone}: waiting for a VM to boot ({obstacle})")
         kind, chips = self._pool.accelerator_type, self._pool.chips_per_host
-        return Acquisition(True, f"two {kind} VMs in {zone}", len(ROLES) * chips)
+        return Acquisition(True, f"two {kind} VMs in {zone}", len(lease.members) * chips)
 
-    def stop(self, lease: Lease, attempt_id: str, role: Role) -> None:
+    def stop(self, lease: Lease, attempt_id: str, member: Member) -> None:
         with contextlib.suppress(HostLostError):
-            super().stop(lease, attempt_id, role)
+            super().stop(lease, attempt_id, member)
 
     def release(self, lease: Lease) -> bool:
         gone, failures = True, []
@@ -108,25 +111,25 @@ class CloudTpuProvider(AgentProvider):
     def _install_plan(self, build: Build) -> dict[str, Any]:
         return plan_remote_install(self._pool, build)
 
-    def _host(self, lease: Lease, role: Role) -> Host:
+    def _host(self, lease: Lease, member: Member) -> Host:
         for zone in reversed(self._pool.zones):
-            if request := self._pair(lease, zone).get(role):
+            if request := self._pair(lease, zone).get(member):
                 _check_not_lost(request)
                 return self._remote_host(self._node(request))
-        raise HostLostError(f"the TPU VM {labels.host_name(lease, role)} does not exist")
+        raise HostLostError(f"the TPU VM {labels.host_name(lease, member)} does not exist")
 
-    def _pair(self, lease: Lease, zone: str) -> dict[Role, QueuedResource]:
+    def _pair(self, lease: Lease, zone: str) -> dict[Member, QueuedResource]:
         by_name = {_short(request.name): request for request in self._api.requests(zone)}
-        names = {role: labels.host_name(lease, role) for role in ROLES}
-        return {role: by_name[name] for role, name in names.items() if name in by_name}
+        names = {member: labels.host_name(lease, member) for member in lease.members}
+        return {member: by_name[name] for member, name in names.items() if name in by_name}
 
     def _request(self, lease: Lease, zones: Sequence[str], refusals: list[str]) -> Acquisition:
         """Request both VMs in the first of these zones that takes the requests."""
         kind = f"{self._pool.capacity} {self._pool.accelerator_type}"
         for zone in zones:
             try:
-                for role in ROLES:
-                    name = labels.host_name(lease, role)
+                for member in lease.members:
+                    name = labels.host_name(lease, member)
                     self._api.create(zone, name, labels.lease_labels(lease))
             except NoCapacityError as refusal:
                 refusals.append(str(refusal))

@@ -10,7 +10,7 @@ import paramiko
 from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
 
 from raiden_perf.errors import UsageError
-from raiden_perf.model.providers import OverSsh
+from raiden_perf.providers.ssh import OverSsh
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,18 @@
-"""Hosts that are reached by SSH."""
+"""Running the agent over SSH."""
 
 import contextlib
-import functools
 import logging
 import shlex
 import socket
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
 
 import paramiko
 
 from raiden_perf.errors import UsageError
-from raiden_perf.model.builds import Build
-from raiden_perf.model.members import ROLES, Role
-from raiden_perf.model.providers import OverSsh, SshPool
-from raiden_perf.providers.agent_provider import StandingProvider
 from raiden_perf.providers.base import UnreachableError
 from raiden_perf.providers.host import AGENT_ARGUMENTS, CALL_TIMEOUT_S, Host
-from raiden_perf.providers.install_plan import plan_install
-from raiden_perf.providers.ssh_login import Login, find_login, known_host_keys
+from raiden_perf.providers.ssh.login import Login
 
 CONNECT_TIMEOUT_S = 20
 
@@ -128,23 +121,3 @@ def _run(
     if not channel.status_event.wait(CONNECT_TIMEOUT_S) or channel.exit_status < 0:
         raise EOFError("the connection was lost")
     return channel.exit_status, output, errors
-
-
-def plan_remote_install(pool: OverSsh, build: Build) -> dict[str, Any]:
-    return plan_install(build, pool.python, install_worker=pool.install_worker, setup=pool.setup)
-
-
-class SshProvider(StandingProvider):
-    def __init__(self, pool: SshPool) -> None:
-        login = functools.cache(functools.partial(find_login, pool))
-        hosts: dict[Role, Host] = {}
-        for role, side in zip(ROLES, (pool.sender, pool.receiver), strict=True):
-            endpoint = (side.host, side.port or pool.port)
-            keys = functools.partial(known_host_keys, pool.known_hosts_file, *endpoint)
-            address = side.address or side.host
-            hosts[role] = RemoteHost(endpoint, address, pool.work_dir, login, keys)
-        super().__init__(hosts, pool.env, pool.control_port, pool.chips_per_host)
-        self._pool = pool
-
-    def _install_plan(self, build: Build) -> dict[str, Any]:
-        return plan_remote_install(self._pool, build)

@@ -13,8 +13,8 @@ from google.cloud.tpu_v2 import Node, QueuedResource
 from google.cloud.tpu_v2.services.tpu.transports import TpuGrpcTransport
 
 from raiden_perf.errors import UsageError
-from raiden_perf.model.providers import CloudTpuPool
 from raiden_perf.providers.base import NoCapacityError, UnreachableError
+from raiden_perf.providers.cloud_tpu import CloudTpuPool
 
 API_TIMEOUT_S = 30
 LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "[::1]")
