@@ -104,4 +104,13 @@ NicOffer Control::swap(const NicOffer& offer) {
   return theirs;
 }
 
+std::optional<Machine> Control::swap(const Machine& machine) {
+  try {
+    return Machine{swap(machine.host), swap(machine.kernel), swap(machine.architecture),
+                   swap(machine.cpu_model), std::atoi(swap(text(machine.cpu_count)).c_str())};
+  } catch (const TransferError&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace raiden::runner

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "flags.h"
 #include "handshake.h"
+#include "machine.h"
 #include "nics.h"
 
 namespace raiden::runner {
@@ -21,6 +23,8 @@ class Control {
   // Says `note`, and returns what the peer said at the same point.
   std::string swap(const std::string& note);
   NicOffer swap(const NicOffer& offer);
+  // The last exchange. A runner of release 0.1.0 hangs up instead, and then there is no answer.
+  std::optional<Machine> swap(const Machine& machine);
 
   // Tells the peer why this side gives up.
   void abandon(const std::exception& cause) { connection_.abandon(cause); }

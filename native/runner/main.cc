@@ -160,7 +160,9 @@ Outcome measure(const Flags& flags) {
   try {
     Session session{flags, options, control};
     set_up(session, geometry, named);
-    return flags.role == "sender" ? send(session) : receive(session);
+    Outcome outcome = flags.role == "sender" ? send(session) : receive(session);
+    outcome.peer = control.swap(this_machine());
+    return outcome;
   } catch (const std::exception& error) {
     control.abandon(error);
     throw;

@@ -117,6 +117,12 @@ std::vector<Nic> find_nics(const std::string& names) {
   return nics;
 }
 
+bool is_own_address(const std::string& address) {
+  const std::vector<Nic> nics = local_nics(/*only_up=*/false);
+  return address.starts_with("127.") ||
+         std::ranges::any_of(nics, [&](const Nic& nic) { return nic.address == address; });
+}
+
 std::vector<Nic> discover_nics(bool prefer_v6) {
   constexpr std::array kVirtual = {"docker", "nodelocaldns", "veth", "lxc", "cilium"};
   std::vector<Nic> nics;

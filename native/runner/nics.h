@@ -33,6 +33,9 @@ struct NicPair {
 Nic find_nic(const std::string& name_or_address, bool prefer_v6 = false);
 std::vector<Nic> find_nics(const std::string& names);
 
+// Whether packets to this address stay within this host.
+bool is_own_address(const std::string& address);
+
 // Those that are up, but for loopback and the interfaces of containers.
 std::vector<Nic> discover_nics(bool prefer_v6);
 

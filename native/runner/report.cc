@@ -1,11 +1,9 @@
 #include "report.h"
 
-#include <sys/utsname.h>
-#include <unistd.h>
-
-#include <cctype>
 #include <cmath>
 #include <numeric>
+
+#include "labels.h"
 
 namespace raiden::runner {
 namespace {
@@ -56,7 +54,9 @@ Json array(const std::vector<Json>& items) {
   return {"[" + encoded + "]"};
 }
 
-Json object(const std::vector<std::pair<const char*, Json>>& members) {
+using Members = std::vector<std::pair<const char*, Json>>;
+
+Json object(const Members& members) {
   std::string encoded;
   for (const auto& [key, value] : members) {
     encoded += (encoded.empty() ? "" : ", ") + json(key).encoded + ": " + value.encoded;
@@ -64,43 +64,32 @@ Json object(const std::vector<std::pair<const char*, Json>>& members) {
   return {"{" + encoded + "}"};
 }
 
-std::string exact_size(int64_t nbytes) {
-  for (const auto& [shift, unit] : {std::pair{30, "GiB"}, {20, "MiB"}, {10, "KiB"}}) {
-    if (nbytes % (int64_t{1} << shift) == 0) return text(nbytes >> shift, unit);
+Members describe_machine(const Machine& machine) {
+  return {{"host", json(machine.host)},
+          {"kernel", json(machine.kernel)},
+          {"cpu", object({{"model", json(machine.cpu_model)},
+                          {"architecture", json(machine.architecture)},
+                          {"cores", json(machine.cpu_count)}})}};
+}
+
+// This side's machine, and the peer's under its role.
+Json describe_environment(const Flags& flags, const Outcome& outcome) {
+  Members members = describe_machine(this_machine());
+  members.emplace_back("program", json("h2h_benchmark_runner"));
+  if (outcome.peer) {
+    members.emplace_back(flags.role == "sender" ? "receiver" : "sender",
+                         object(describe_machine(*outcome.peer)));
   }
-  return text(nbytes, "B");
+  return object(members);
 }
 
-// Such as cpu-amd-epyc-7b13-112: the words of the processor's name, and the number of CPUs.
-std::string hardware_class() {
-  const std::string info = read_system_file("/proc/cpuinfo");
-  const size_t start = std::min(info.find(':', info.find("model name")), info.size());
-  std::string name = "cpu";
-  std::string word;
-  for (char letter : info.substr(start, info.find_first_of("@\n", start) - start) + " ") {
-    if (std::isalnum(static_cast<unsigned char>(letter))) {
-      word += static_cast<char>(std::tolower(letter));
-      continue;
-    }
-    const bool filler = word == "r" || word == "tm" || word == "cpu" || word == "processor";
-    if (!word.empty() && !filler) name += "-" + word;
-    word.clear();
-  }
-  return text(name, "-", sysconf(_SC_NPROCESSORS_ONLN));
-}
-
-std::string link_class(const std::vector<NicPair>& links) {
-  const auto& [sender, receiver] = links.front();
-  return text(sender.name == "lo" || sender.address == receiver.address ? "loopback" : "network",
-              links.size() == 1 ? "" : text("-x", links.size()));
-}
-
-Json describe_environment() {
-  utsname system{};
-  uname(&system);
-  return object({{"host", json(system.nodename)},
-                 {"kernel", json(system.release)},
-                 {"program", json("h2h_benchmark_runner")}});
+Json describe_parameters(const Flags& flags, const Outcome& outcome) {
+  return object({{"num_layers", json(flags.num_layers)},
+                 {"num_blocks", json(flags.num_blocks)},
+                 {"block_size", json(flags.block_size)},
+                 {"parallelism", json(std::atoi(outcome.parallelism.c_str()))},
+                 {"scatter", json(flags.scatter)},
+                 {"busy_poll", json(flags.busy_poll)}});
 }
 
 Json describe_details(const Outcome& outcome) {
@@ -112,7 +101,11 @@ Json describe_details(const Outcome& outcome) {
     links.push_back(
         object({{"sender", describe(link.sender)}, {"receiver", describe(link.receiver)}}));
   }
+  const bool within_host = std::ranges::all_of(outcome.links, [](const NicPair& link) {
+    return is_own_address(link.sender.address) && is_own_address(link.receiver.address);
+  });
   return object({{"links", array(links)},
+                 {"loopback", json(within_host)},
                  {"send_path", json(outcome.send_path)},
                  {"congestion_control", json(outcome.congestion_control)}});
 }
@@ -146,9 +139,6 @@ std::string as_text(const Flags& flags, const Outcome& outcome) {
 
 std::string as_json(const Flags& flags, const Outcome& outcome) {
   const bool verified = outcome.corruption.empty();
-  const std::string case_name = text(
-      exact_size(flags.block_size), "x", flags.num_blocks, "-L", flags.num_layers, "-P",
-      outcome.parallelism, flags.busy_poll ? "-busypoll" : "", flags.scatter ? "-scatter" : "");
   std::vector<Json> samples;
   Json value{"null"};
   if (verified) {
@@ -158,15 +148,15 @@ std::string as_json(const Flags& flags, const Outcome& outcome) {
   }
   const Json result = object({
       {"benchmark", json("h2h")},
-      {"case_name", json(case_name)},
+      {"case_name", json(case_label(flags, outcome.parallelism))},
       {"metric", json("bandwidth")},
       {"engine", json("native")},
       {"framework", json("")},
       {"role", json("pair")},
       {"cache_mode", json("warm")},
       {"platform", json("cpu")},
-      {"hardware", json(hardware_class())},
-      {"link", json(link_class(outcome.links))},
+      {"hardware", json(hardware_label(this_machine()))},
+      {"link", json(link_label(outcome.links))},
       {"status", json(verified ? "ok" : "corrupt")},
       {"reason", json(outcome.corruption)},
       {"verified", json(verified)},
@@ -175,10 +165,11 @@ std::string as_json(const Flags& flags, const Outcome& outcome) {
       {"better", json("higher")},
       {"payload_bytes", json(payload_bytes(flags))},
       {"samples_ns", array(samples)},
+      {"parameters", describe_parameters(flags, outcome)},
       {"details", describe_details(outcome)},
   });
   return object({{"schema_version", json(1)},
-                 {"environment", describe_environment()},
+                 {"environment", describe_environment(flags, outcome)},
                  {"results", array({result})}})
              .encoded +
          "\n";

@@ -1,11 +1,13 @@
 // What the runner prints: the lines of TPU Sync's program, or a result document.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "block_client.h"
 #include "flags.h"
+#include "machine.h"
 #include "nics.h"
 
 namespace raiden::runner {
@@ -18,6 +20,7 @@ struct Outcome {
   std::string parallelism;
   std::string send_path;
   std::string congestion_control;
+  std::optional<Machine> peer = {};
 };
 
 std::string as_text(const Flags& flags, const Outcome& outcome);

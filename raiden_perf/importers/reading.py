@@ -8,6 +8,7 @@ from raiden_perf.errors import UsageError
 from raiden_perf.importers import (
     export,
     google_benchmark,
+    h2h_runner,
     iperf3,
     nvbandwidth,
     pytest_benchmark,
@@ -24,6 +25,7 @@ from raiden_perf.model.imports import EXPORT_VERSION_KEY, ImportedValue
 #: Each has a `FORMAT`, `recognises(document)` and `read(source, document)`. The first that
 #: recognises a document reads it.
 _JSON_READERS = (
+    h2h_runner,
     result_document,
     tpu_telemetry,
     tpu_gating,

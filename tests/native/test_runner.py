@@ -15,6 +15,8 @@ from raiden_perf.model.cases import H2hCase
 from raiden_perf.model.results import ResultDocument
 from tests.native import support as wire
 from tests.native.support import RawPeer
+from tests.support.cli import cli
+from tests.support.importing import records, write
 from tests.support.namespaces import two_hosts
 
 RUNNER = Path(sysconfig.get_path("scripts"), "h2h_benchmark_runner")
@@ -69,6 +71,18 @@ def test_its_json_is_a_result_document_of_the_same_case_as_bench_h2h(port):
     assert result.slot == case.slots()[0]
     assert (result.verified, result.link) == (True, "loopback-x2")
     assert result.value == pytest.approx(2**20 / sorted(result.samples_ns)[2] * 1e9)
+
+
+def test_both_sides_json_imports_into_the_series_of_bench_h2h(port, tmp_path):
+    flags = ("--json", "--scatter", "--parallelism=2")
+    with started("receiver", port, *flags) as receiver, started("sender", port, *flags) as sender:
+        outputs = [ending(sender)[1], ending(receiver)[1]]
+    sizes = ("--num_layers=2", "--num_blocks=8", "--block_size=65536", "--iterations=1")
+    outputs.append(cli("bench", "h2h", *sizes, *flags).stdout)
+    (sent,), (received,), (benched,) = (records(write(tmp_path / "r", text)) for text in outputs)
+    assert sent.series == received.series == benched.series
+    assert sent.value == received.value == json.loads(outputs[0])["results"][0]["value"]
+    assert json.loads(outputs[0])["environment"]["receiver"]["cpu"]["cores"] == os.cpu_count()
 
 
 def test_a_wrong_token_is_refused_and_the_receiver_waits_on(port):
