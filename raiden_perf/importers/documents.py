@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -11,16 +12,27 @@ from pydantic import BaseModel, ValidationError
 from raiden_perf.importers.source import BadInputError, excerpt
 
 MAX_DEPTH = 64
+#: Parsed, the three bytes `{},` take over 70, so a text's length alone does not bound the memory.
+MAX_CONTAINERS = 4_000_000
+MAX_VALUES = 16_000_000
 
 M = TypeVar("M", bound=BaseModel)
 
 _DECODER = json.JSONDecoder()
-#: Between values: comments, and the messages that iperf3 writes into its own log.
-_GAP = re.compile(r"(?:[\s\ufeff]++|(?:#|//|```|iperf3: |warning: )[^\n]*+)*+")
+_COLOUR = r"\x1b\[[0-9;]*+[A-Za-z]"
+#: Between values: colours, comments, and the messages that iperf3 writes into its own log.
+#: A line such as `#0 {"value": 1}` is no comment.
+_GAP = re.compile(rf'(?:[\s\ufeff]++|{_COLOUR}|(?:#|//|```|iperf3: )(?!.*"value":)[^\n]*+)*+')
 _PUNCTUATION = re.compile(r"[\s,:]*+")
-_OPENING = re.compile(r'\{\s*["}]|\[\s*[\[\]{]')
-#: A tool's messages may come first when its output was redirected.
-_OPENING_AFTER_MESSAGES = re.compile(r'(?:[^\n]*+\n){1,50}?(?=\{\s*")')
+#: An object or a list of them, even if cut short. `[INFO]`, `[12]` and `{'loss': 1}` are not.
+_OBJECT = r'(?:\[\s*+)?\{\s*+(?:"(?!")|\Z)'
+_OBJECT_OR_LINE_END = re.compile(rf"{_OBJECT}|\n|\Z")
+_LINE_WITH_OBJECT = re.compile(rf"^(?:[ \t\ufeff]|{_COLOUR})*+{_OBJECT}", re.MULTILINE)
+_ANY_OPENING = re.compile(r"\{|\[\s*[\[\]{]")
+#: A piece of JSON with a number, or a figure as Python or JavaScript would print it.
+_FIGURE_OUTSIDE_JSON = re.compile(
+    r'"\s*+:\s*+-?\d[\d.eE+-]*+\s*+(?:[,}]|$)' r"|(?:^|[{,])\s*+\W?value\W\s*+:|[{,]\s*+value:"
+)
 #: How C prints them, and so do old versions of Google Benchmark and iperf3.
 _C_NON_FINITE = re.compile(r'(?<=":[ \t])-?(?:nan|inf)(?=,?$)', re.MULTILINE)
 
@@ -32,6 +44,8 @@ class Document:
     #: The text that holds it, and where in it.
     text: str
     start: int
+    #: Whether a log's words come before it on its line.
+    is_in_log_line: bool = False
 
     def has(self, *keys: str) -> bool:
         return isinstance(self.data, dict) and all(key in self.data for key in keys)
@@ -47,6 +61,16 @@ class Document:
                 message += f", not {excerpt(first['input'])}"
             raise self.error(message, *first["loc"]) from None
 
+    def require_unique_keys(self) -> None:
+        """JSON keeps only the last value of a key that an object repeats."""
+
+        def check(pairs: list[tuple[str, Any]]) -> None:
+            for key, count in Counter(key for key, _ in pairs).items():
+                if count > 1:
+                    raise self.error(f"an object has the key {excerpt(key)} {count} times")
+
+        json.JSONDecoder(object_pairs_hook=check).raw_decode(self.text, self.start)
+
     def error(self, problem: str, *path: str | int) -> BadInputError:
         where = ".".join(map(str, path))
         line = self.line + self.text.count("\n", self.start, self._position(path))
@@ -61,29 +85,57 @@ class Document:
         return position
 
 
-def json_start(text: str) -> int | None:
-    """Where the JSON begins, if the text is JSON."""
-    start = _skip(_GAP, text, 0)
-    if _OPENING.match(text, start) or text.startswith("{", start):
-        return start
-    later = _OPENING_AFTER_MESSAGES.match(text, start)
-    return later.end() if later else None
+def is_json(text: str) -> bool:
+    """Whether the text begins as JSON does, or has JSON among the lines of a log."""
+    return bool(_ANY_OPENING.match(text, _skip(_GAP, text, 0)) or _LINE_WITH_OBJECT.search(text))
 
 
-def documents(text: str, position: int = 0, first_line: int = 1) -> Iterator[Document]:
-    """Each value from a position on; the items of a list count as values."""
+def documents(
+    text: str, first_line: int = 1, on_log_line: Callable[[int], None] | None = None
+) -> Iterator[Document]:
+    """Each value; the items of a list count as values.
+
+    With `on_log_line`, other lines may surround the objects, and it is given their numbers.
+    """
+    _require_few_values(text)
     text = _C_NON_FINITE.sub("NaN", text) if "nan" in text or "inf" in text else text
-    line, counted = first_line, 0
+    # A text with no object at all is broken JSON, and the parser can say how.
+    on_log_line = on_log_line if _LINE_WITH_OBJECT.search(text) else None
+    position, line, counted = 0, first_line, 0
     while (position := _skip(_GAP, text, position)) < len(text):
         line, counted = line + text.count("\n", counted, position), position
+        words = _log_words(text, position, line) if on_log_line else ""
+        position += len(words)
+        is_in_log_line = bool(words.strip(", \t"))
+        if on_log_line and is_in_log_line:
+            on_log_line(line)
+        if text[position : position + 1] in ("\n", ""):
+            continue
         data, end = _decode(text, position, line)
         if isinstance(data, list):
             for item, (_, start) in zip(data, _children(text, position), strict=True):
                 line, counted = line + text.count("\n", counted, start), start
-                yield Document(item, line, text, start)
+                yield Document(item, line, text, start, is_in_log_line)
         else:
-            yield Document(data, line, text, position)
+            yield Document(data, line, text, position, is_in_log_line)
         position = end
+
+
+def _require_few_values(text: str) -> None:
+    if text.count("{") + text.count("[") > MAX_CONTAINERS or text.count(",") > MAX_VALUES:
+        raise BadInputError(
+            f"it has more than {MAX_CONTAINERS:,} objects and lists, or {MAX_VALUES:,} values; "
+            "split it"
+        )
+
+
+def _log_words(text: str, start: int, line: int) -> str:
+    """The text from a position to the next object, or else to the end of the line."""
+    end = _OBJECT_OR_LINE_END.search(text, start)
+    words = text[start : end.start() if end else None]
+    if _FIGURE_OUTSIDE_JSON.search(words):
+        raise BadInputError(f"{excerpt(words)} looks like a result, but is not valid JSON", line)
+    return words
 
 
 def _decode(text: str, start: int, line: int) -> tuple[Any, int]:

@@ -79,7 +79,8 @@ def with_streams_joined(documents: Iterable[Document]) -> Iterator[Document]:
     """The documents, with the events of each `--json-stream` test as one `--json` document."""
     test, has_ended = None, False
     for document in documents:
-        event = document.data["event"] if document.has("event", "data") else None
+        is_event = document.has("event", "data") and not document.is_in_log_line
+        event = document.data["event"] if is_event else None
         # A test that cannot connect has an error and an end, but no start.
         if test and (event in (None, "start") or has_ended):
             yield test

@@ -1,15 +1,23 @@
 """Recognising a file by its content, and handing it to its reader."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import ModuleType
 from typing import TextIO
 
 from raiden_perf.errors import UsageError
 from raiden_perf.importers import (
+    bare_values,
+    bencher,
     export,
     google_benchmark,
     h2h_runner,
     iperf3,
+    name_value,
     nvbandwidth,
     pytest_benchmark,
     result_document,
@@ -17,14 +25,17 @@ from raiden_perf.importers import (
     tpu_telemetry,
 )
 from raiden_perf.importers.csv import history
-from raiden_perf.importers.documents import Document, documents, json_start
+from raiden_perf.importers.documents import Document, documents, is_json
 from raiden_perf.importers.source import BadInputError, Source
 from raiden_perf.importers.text import MAX_TEXT_CHARS, checked, open_text
 from raiden_perf.model.imports import EXPORT_VERSION_KEY, ImportedValue
+from raiden_perf.model.words import counted
 
 #: Each has a `FORMAT`, `recognises(document)` and `read(source, document)`. The first that
 #: recognises a document reads it.
 _JSON_READERS = (
+    # First, since its keys are the user's own names, which may be another format's keys.
+    bencher,
     h2h_runner,
     result_document,
     tpu_telemetry,
@@ -33,7 +44,12 @@ _JSON_READERS = (
     google_benchmark,
     iperf3,
     nvbandwidth,
+    name_value,
 )
+#: These have `values(source, document)` in place of `read`: a file's documents make one run.
+_BARE_READERS = (bencher, name_value)
+#: What a logging library calls the text of a record that it writes as JSON.
+_MESSAGE_KEYS = ("message", "msg", "event")
 
 
 def read_records(source: Source) -> Iterator[ImportedValue]:
@@ -58,10 +74,7 @@ def _read(source: Source, file: TextIO) -> Iterator[ImportedValue]:
     text = checked(first_line + file.read(MAX_TEXT_CHARS + 1 - len(first_line)))
     if not text or text.isspace():
         raise BadInputError("it is empty")
-    start = json_start(text)
-    if start is None:
-        return history.read(source, text)
-    return _read_json(source, iperf3.with_streams_joined(documents(text, start)))
+    return _read_json(source, text) if is_json(text) else history.read(source, text)
 
 
 def _line_by_line(first_line: str, file: TextIO) -> Iterator[Document]:
@@ -71,16 +84,59 @@ def _line_by_line(first_line: str, file: TextIO) -> Iterator[Document]:
         yield from documents(checked(line.rstrip("\n"), number), first_line=number)
 
 
-def _read_json(source: Source, found: Iterable[Document]) -> Iterator[ImportedValue]:
-    for document in found:
-        reader = next((each for each in _JSON_READERS if each.recognises(document)), None)
+def _read_json(source: Source, text: str) -> Iterator[ImportedValue]:
+    log = _LogLines()
+    bare: dict[str, list[bare_values.BareValue]] = defaultdict(list)
+    for document in iperf3.with_streams_joined(documents(text, on_log_line=log.add)):
+        reader = _reader_of(document)
         if reader is None:
-            formats = ", ".join(each.FORMAT for each in _JSON_READERS)
-            raise BadInputError(f"this JSON is none of the formats {formats}", document.line)
+            log.add(document.line)
+            continue
         source.format = reader.FORMAT
         try:
-            yield from reader.read(source, document)
+            if reader in _BARE_READERS:
+                bare[reader.FORMAT] += reader.values(source, document)
+            else:
+                yield from reader.read(source, document)
         except OverflowError:
             raise BadInputError("a time or a number is out of range", document.line) from None
         except BadInputError as error:
             raise BadInputError(error.problem, error.line or document.line) from None
+    for name, values in bare.items():
+        source.format = name
+        yield from bare_values.read(source, values)
+    if log.count:
+        source.note(f"left out {counted(log.count, 'line')} of other text, from line {log.first}")
+
+
+@dataclass
+class _LogLines:
+    count: int = 0
+    first: int = 0
+    last: int = 0
+
+    def add(self, line: int) -> None:
+        self.count += line != self.last
+        self.first, self.last = self.first or line, line
+
+
+def _reader_of(document: Document) -> ModuleType | None:
+    """None for a part of a program's log. What might be a figure is refused, never skipped."""
+    reader = next((each for each in _JSON_READERS if each.recognises(document)), None)
+    if reader and not document.is_in_log_line:
+        return reader
+    if document.is_in_log_line and (reader or _has_value(document.data)):
+        raise BadInputError(
+            "other text comes before what looks like a result; give the JSON a line of its own",
+            document.line,
+        )
+    is_log = document.is_in_log_line or any(map(document.has, _MESSAGE_KEYS))
+    if is_log and not _has_value(document.data):
+        return None
+    formats = ", ".join(each.FORMAT for each in _JSON_READERS)
+    raise BadInputError(f"this JSON is none of the formats {formats}", document.line)
+
+
+def _has_value(data: object) -> bool:
+    """Whether it has the key `value` at any depth, or in JSON that a message quotes."""
+    return bool(re.search(r'"value\\?":', json.dumps(data)))

@@ -22,6 +22,7 @@ DecimalMark = Literal["point", "comma"]
 #: Names are indexed, and an entry of PostgreSQL's index holds about 2,700 bytes.
 MAX_NAME_BYTES = 2000
 MAX_BUILD_BYTES = 500
+_MAX_NOTES = 100
 #: Anything larger is a tool's way of saying "infinite", and would overflow the statistics.
 _LARGEST_VALUE = 1e100
 _INVISIBLE = re.compile("\x1b\\[[0-9;]*m|[\0\u200b\ufeff]")
@@ -98,7 +99,7 @@ class Source:
 
     def note(self, text: str) -> None:
         """Tell the user of something that was assumed or left out."""
-        if text not in self.notes:
+        if text not in self.notes and len(self.notes) < _MAX_NOTES:
             self.notes.append(text)
 
     def series(

@@ -5,7 +5,7 @@ import unicodedata
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from raiden_perf.importers.source import BadInputError, Source, excerpt
+from raiden_perf.importers.source import BadInputError, Figure, Source, excerpt, figure
 from raiden_perf.model.results import Better
 
 
@@ -21,6 +21,12 @@ class Unit:
 
     def to_base(self, value: float) -> float:
         return value * self.times / self.over
+
+    def figure(self, value: float) -> Figure:
+        """A number in this unit. Scripts write -1 for a time or a rate that they did not get."""
+        if value < 0 and self.better:
+            return Figure("failed", reason=f"the value is {value:g}")
+        return figure(self.to_base(value))
 
 
 _TIMES = {

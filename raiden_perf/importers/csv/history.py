@@ -102,11 +102,7 @@ class _History:
 
     def _figure(self, cell: str, quantity: tuple[str, str] | None, unit: Unit) -> Figure:
         if quantity:
-            value = unit.to_base(to_float(quantity[0], self._layout.decimal))
-            # Scripts write -1 for a run that failed.
-            if value < 0 and unit.better:
-                return Figure("failed", reason=f"the value is {cell}")
-            return figure(value)
+            return unit.figure(to_float(quantity[0], self._layout.decimal))
         return stand_in(cell) or figure(None)
 
     def _stated_status(self, cells: list[str]) -> Figure | None:
