@@ -11,9 +11,18 @@ ARM = {"model": "", "architecture": "aarch64", "cores": 4}
 def printed(environment, links=1, loopback=False, **parameters):
     sizes = {"num_layers": 2, "num_blocks": 8, "block_size": 65536, "parallelism": 1}
     result = {
-        **{"benchmark": "h2h", "metric": "bandwidth", "engine": "native", "role": "pair"},
-        **{"case_name": "its-label", "hardware": "its-label", "link": "its-label"},
-        **{"status": "ok", "verified": True, "value": 1e9, "unit": "B/s", "better": "higher"},
+        "benchmark": "h2h",
+        "metric": "bandwidth",
+        "engine": "native",
+        "role": "pair",
+        "case_name": "its-label",
+        "hardware": "its-label",
+        "link": "its-label",
+        "status": "ok",
+        "verified": True,
+        "value": 1e9,
+        "unit": "B/s",
+        "better": "higher",
         "parameters": sizes | {"scatter": False, "busy_poll": False} | parameters,
         "details": {"links": [{}] * links, "loopback": loopback},
     }
