@@ -33,3 +33,8 @@ def locked(folder: Path, *, wait: bool) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def sqlite_companions(database: Path) -> list[Path]:
+    """The files beside an SQLite database that are part of it while they exist."""
+    return [Path(f"{database}-{suffix}") for suffix in ("wal", "shm", "journal")]

@@ -1,10 +1,21 @@
-"""Counts, changes and times, as every message spells them."""
+"""Counts, changes, times and users' text, as every message spells them."""
 
 import re
 from datetime import UTC, datetime
 
 #: The characters that a database refuses.
 UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+#: Invisible, but emoji and several scripts are spelled with them.
+_JOINERS = "\u200c\u200d"
+
+
+def printable(text: str) -> str:
+    """Users' text with what could drive a terminal, or reorder or hide text, spelled out."""
+    if text.isprintable():
+        return text
+    return "".join(
+        each if each.isprintable() or each in _JOINERS else ascii(each)[1:-1] for each in text
+    )
 
 
 def counted(count: int, noun: str) -> str:

@@ -8,12 +8,20 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from raiden_perf.files import locked
+from raiden_perf.files import locked, replacing, sqlite_companions
+from raiden_perf.model.words import counted
 from raiden_perf.resources import bundled
-from raiden_perf.store.database import Store, StoreError, StoreUnreachableError
+from raiden_perf.store.database import (
+    URL_VARIABLE,
+    Store,
+    StoreError,
+    StoreMissingError,
+    StoreUnreachableError,
+)
 
 #: Not Alembic's default, which Airflow uses and which would clash in a shared database.
 VERSION_TABLE = "raiden_perf_version"
+_SQLITE_HEADER_BYTES = 100
 
 
 @dataclass(frozen=True)
@@ -24,15 +32,21 @@ class Upgrade:
     backup: Path | None = None
 
 
-def open_store(url: str | None = None) -> Store:
-    """The database at a URL, at $RAIDEN_PERF_DB_URL, or in the state folder; created if new.
+def open_store(url: str | None = None, *, create: bool = True) -> Store:
+    """The database at a URL, at $RAIDEN_PERF_DB_URL, or in the state folder.
 
+    One that was never set up is created, or with `create=False` is a `StoreMissingError`.
     An older SQLite file is backed up and upgraded. An older PostgreSQL database is left for
     `db upgrade`, since other hosts may be using it and we cannot back it up.
     """
     store = Store(url)
     try:
         revision = _stored_revision(store)
+        if revision is None and not create:
+            raise StoreMissingError(
+                f"there is no raiden-perf database at {store.name}; set ${URL_VARIABLE} or "
+                "$RAIDEN_PERF_HOME as the pipeline has them, or run `raiden-perf db upgrade`"
+            )
         if revision != revisions()[-1]:
             if revision in revisions() and not store.path:
                 raise StoreError(
@@ -56,7 +70,7 @@ def upgrade(store: Store, revision: str | None = None) -> Upgrade:
     """Migrate to a revision, by default the newest, in one transaction."""
     revision = revision or revisions()[-1]
     if store.path:
-        _prepare_file(store.path)
+        _prepare_file(store, store.path)
     with store.write() as connection:
         # Read in the writer's turn: another process may just have done the work.
         old = _revision(connection)
@@ -77,7 +91,7 @@ def upgrade(store: Store, revision: str | None = None) -> Upgrade:
 
 
 def _stored_revision(store: Store) -> str | None:
-    if store.path and not store.path.is_file():
+    if store.path and not _exists(store.path):
         return None
     with store.read() as connection:
         return _revision(connection)
@@ -98,15 +112,43 @@ def _migrate(connection: sa.Connection, revision: str) -> None:
     command.upgrade(config, revision)
 
 
-def _prepare_file(path: Path) -> None:
-    """Create the file with a write-ahead log, so that a writer never blocks the readers."""
+def _exists(path: Path) -> bool:
+    """SQLite would take a file that was cut to nothing for a new one, and delete its log."""
     try:
+        size = path.stat().st_size if path.is_file() else None
+    except OSError as error:
+        raise StoreUnreachableError(f"cannot use the database {path}: {error.strerror}") from error
+    if size is not None and size < _SQLITE_HEADER_BYTES:
+        raise StoreError(
+            f"the database {path} has only {counted(size, 'byte')}, so its contents are lost; "
+            "restore it from a backup, or delete it to start with no history"
+        )
+    return size is not None
+
+
+def _prepare_file(store: Store, path: Path) -> None:
+    """Give the file a write-ahead log, so that a writer never blocks the readers."""
+    try:
+        path = path.resolve()
         path.parent.mkdir(parents=True, exist_ok=True)
         # Of two processes that change the mode at once, SQLite fails one without waiting.
-        with locked(path.parent, wait=True), closing(sqlite3.connect(path)) as file:
-            file.execute("PRAGMA journal_mode = WAL")
+        with locked(path.parent, wait=True):
+            if not _exists(path):
+                _create_file(path)
+            store.use_write_ahead_log()
     except (OSError, sqlite3.Error) as error:
         raise StoreUnreachableError(f"cannot use the database {path}: {error}") from error
+
+
+def _create_file(path: Path) -> None:
+    """It appears with its header, so an empty file is never a first use, running or killed."""
+    if path.exists():
+        raise StoreError(f"cannot use the database {path}: it is not a regular file")
+    # A deleted database's log would be replayed into the new one.
+    for leftover in sqlite_companions(path):
+        leftover.unlink(missing_ok=True)
+    with replacing(path) as partial, closing(sqlite3.connect(partial)) as file:
+        file.execute("PRAGMA journal_mode = WAL")
 
 
 def _back_up(path: Path, revision: str) -> Path:
