@@ -9,11 +9,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from raiden_perf.errors import RaidenPerfError, RunError
+from raiden_perf.errors import RaidenPerfError, RunError, UsageError
 from raiden_perf.model.builds import Build
 from raiden_perf.model.jobs import Job
 from raiden_perf.model.members import Member
 from raiden_perf.model.words import minute
+from raiden_perf.providers.agent.tpu_logs import TPU_LOG_DIR
 from raiden_perf.providers.base import Acquisition, HostLostError, Lease, WorkerStatus
 from raiden_perf.providers.host import Host
 from raiden_perf.providers.job_files import fetched_results, job_name, parse_progress, save_files
@@ -26,7 +27,7 @@ class AgentProvider(ABC):
     """The calls about jobs. A subclass says which hosts a lease has."""
 
     def __init__(self, env: dict[str, str], control_port: int) -> None:
-        self._env = env
+        self._env = {"TPU_LOG_DIR": TPU_LOG_DIR, **env}
         #: 0 lets the host choose, which suits only a pair on one host.
         self._control_port = control_port
 
@@ -100,16 +101,17 @@ class StandingProvider(AgentProvider):
     ) -> None:
         super().__init__(env, control_port)
         self._hosts = hosts
-        self._chips = chips_each * len(distinct(hosts.values()))
+        self._chips_each = chips_each
 
     def plan(self, lease: Lease) -> Sequence[str]:
+        hosts = {member: self._host(lease, member) for member in lease.members}
         return [
             f"hold {host.name} and run the {member} there, on {host.address}, in {host.work_dir}"
-            for member, host in self._hosts.items()
+            for member, host in hosts.items()
         ]
 
     def acquire(self, lease: Lease) -> Acquisition:
-        hosts = distinct(self._hosts.values())
+        hosts = distinct(self._host(lease, member) for member in lease.members)
         for index, host in enumerate(hosts):
             if holder := host.call("hold", lease)["holder"]:
                 # Waiting with one host in hand could block a run that has the other.
@@ -118,7 +120,8 @@ class StandingProvider(AgentProvider):
                 other = _lease(holder)
                 until = minute(other.expires_at)
                 return Acquisition(False, f"{host.name} is held by lease {other.id} until {until}")
-        return Acquisition(True, " and ".join(host.name for host in hosts), self._chips)
+        names = " and ".join(host.name for host in hosts)
+        return Acquisition(True, names, self._chips_each * len(hosts))
 
     def release(self, lease: Lease) -> bool:
         failures = []
@@ -137,6 +140,8 @@ class StandingProvider(AgentProvider):
         return [lease for lease in leases.values() if lease.owner == owner]
 
     def _host(self, lease: Lease, member: Member) -> Host:
+        if member not in self._hosts:
+            raise UsageError(f"the pool has no host for the {member}")
         return self._hosts[member]
 
 

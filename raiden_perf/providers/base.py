@@ -16,6 +16,14 @@ class UnreachableError(RunError):
     """A host or a service did not answer. The call may be repeated."""
 
     kind = "unreachable"
+    #: How long such an outage is worth waiting out, where that is longer than for a silent peer.
+    patience_s: float = 0
+
+
+class ServiceUnreachableError(UnreachableError):
+    """A cloud's API or a control plane is away, as during an upgrade. The workers go on."""
+
+    patience_s = 900
 
 
 class NoCapacityError(RunError):
@@ -50,7 +58,7 @@ class Acquisition:
     ready: bool
     #: What is being waited for, or what was got.
     detail: str
-    #: Accelerator chips on both hosts together.
+    #: Accelerator chips on all the hosts. Before they are ready: those being paid for already.
     chips: int = 0
 
 
@@ -72,10 +80,10 @@ class Provider(Protocol):
         """Say what `acquire` and `start` would create, without contacting anything."""
 
     def acquire(self, lease: Lease) -> Acquisition:
-        """Take one step towards holding both hosts. The caller repeats it until they are ready."""
+        """Take one step towards holding the hosts. The caller repeats it until they are ready."""
 
     def prepare(self, lease: Lease, build: Build) -> bool:
-        """Take one step towards having the build on both hosts; true once it is there.
+        """Take one step towards having the build on every host; true once it is there.
 
         `start` installs too, but then one side may give up on a peer that is still compiling.
         """

@@ -1,4 +1,4 @@
-"""Both workers on this machine."""
+"""All the workers on this machine."""
 
 import os
 import subprocess
@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from raiden_perf.model.builds import Build
+from raiden_perf.model.members import Member
 from raiden_perf.model.providers import PoolSettings
 from raiden_perf.providers.agent_provider import StandingProvider
-from raiden_perf.providers.base import Provider, UnreachableError
+from raiden_perf.providers.base import Lease, Provider, UnreachableError
 from raiden_perf.providers.host import AGENT_ARGUMENTS, CALL_TIMEOUT_S, Host
 from raiden_perf.providers.install_plan import plan_install
 from raiden_perf.resources import PACKAGE_DIR, home_dir
@@ -51,8 +52,13 @@ class LocalHost(Host):
 
 class LocalProvider(StandingProvider):
     def __init__(self, pool: LocalPool) -> None:
-        host = LocalHost("this machine", "127.0.0.1", str(home_dir() / "workers"))
-        super().__init__(dict.fromkeys(pool.members, host), pool.env, control_port=0, chips_each=0)
+        self._here = LocalHost("this machine", "127.0.0.1", str(home_dir() / "workers"))
+        super().__init__(
+            dict.fromkeys(pool.members, self._here), pool.env, control_port=0, chips_each=0
+        )
+
+    def _host(self, lease: Lease, member: Member) -> Host:
+        return self._here
 
     def _install_plan(self, build: Build) -> dict[str, Any]:
         # A checkout may be importable only as the current folder, which a worker does not share.

@@ -3,6 +3,8 @@ import pytest
 from tests.support.pools import site
 from tests.support.probe import Driver
 
+pytest.register_assert_rewrite("raiden_perf.testing.providers")
+
 
 @pytest.fixture
 def local(tmp_path):

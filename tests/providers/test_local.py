@@ -1,6 +1,7 @@
 """The agent's behaviour beyond the contract, on the host where it is quickest to try."""
 
 import ast
+import json
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -10,12 +11,14 @@ from datetime import UTC, datetime
 import pytest
 
 from raiden_perf.errors import RunError, UsageError
+from raiden_perf.model.members import PAIR, Member
 from raiden_perf.providers import open_provider
 from raiden_perf.providers.host import AGENT_MODULES
 from raiden_perf.providers.job_files import save_files
 from raiden_perf.resources import PACKAGE_DIR
 from tests.support.needs import missing
 from tests.support.probe import new_lease
+from tests.support.waiting import wait_for
 
 
 def test_of_many_runs_at_once_exactly_one_gets_the_machine(local):
@@ -99,3 +102,18 @@ def test_a_full_disk_is_named_and_the_lease_still_ends(local):
         assert local.site.leftovers() == []
     finally:
         subprocess.run(["umount", "--lazy", work_dir], check=True)
+
+
+def test_a_lease_may_have_any_number_of_members(local):
+    members = (*PAIR, Member("sender", 1), Member("receiver", 1))
+    local.lease = replace(local.lease, members=members)
+    local.acquire()
+    assert len(local.provider.plan(local.lease)) == 4
+    for member in members:
+        local.start("ok", member.role, rank=member.rank)
+    for member in members:
+        where = (local.lease, "ok", member)
+        wait_for(lambda where=where: local.provider.status(*where).process == "exited")
+        local.provider.fetch(*where, local.folder / str(member))
+        job = json.loads((local.folder / f"{member}/results/00000.json").read_text())["job"]
+        assert (job["role"], job["rank"], len(job["members"])) == (*member, 4)

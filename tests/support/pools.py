@@ -3,17 +3,15 @@
 import contextlib
 import sys
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import psutil
 import pytest
 
-from raiden_perf.model.base import parse
-from raiden_perf.model.providers import Pool
+from raiden_perf.model.builds import Build
 from raiden_perf.resources import home_dir
+from raiden_perf.testing import provider_driver
 from tests.support.namespaces import Network, two_hosts
 from tests.support.sshd import ssh_servers
-from tests.support.waiting import wait_for
 
 KINDS = [
     "local",
@@ -22,57 +20,22 @@ KINDS = [
 
 
 @dataclass
-class Site:
-    #: A `[pools.NAME]` table, but for its frameworks.
-    settings: dict
-    #: The agent's folder on each host.
-    work_dirs: list[Path] = field(default_factory=list)
+class Site(provider_driver.Site):
     network: Network | None = None
     sshds: list = field(default_factory=list)
     cloud: object = None
     cluster: object = None
 
-    def pool(self, **settings):
-        return parse(Pool, {"frameworks": ["numpy"], **self.settings, **settings}, "the test pool")
-
     def processes(self):
         """What runs on the hosts, but for sshd."""
-        if self.network:
-            pids = [pid for host in self.network.hosts for pid in host.pids()]
-            return _those(pids, lambda process: not process.name().startswith("sshd"))
-        return _those(psutil.pids(), lambda p: Path(p.cwd()).is_relative_to(self.work_dirs[0]))
-
-    def worker(self, attempt_id, role):
-        """A job's worker, once it has started."""
-
-        def is_it(process):
-            words = process.cmdline()
-            return "raiden_perf.bench.worker" in words and words[-1].endswith(
-                f"{attempt_id}.{role}"
-            )
-
-        def find():
-            found = _those([process.pid for process in self.processes()], is_it)
-            return min(found, key=lambda process: len(process.parents()), default=None)
-
-        return wait_for(find, f"the {role} of {attempt_id}")
+        if not self.network:
+            return super().processes()
+        pids = [pid for host in self.network.hosts for pid in host.pids()]
+        return provider_driver.live_processes(pids, lambda p: not p.name().startswith("sshd"))
 
     def leftovers(self):
-        """All that leases still hold: processes, folders and resources."""
-        found = [f"process {process.pid}" for process in self.processes()]
-        found += [str(path) for folder in self.work_dirs for path in folder.glob("leases/*")]
         service = self.cloud or self.cluster
-        return found + (service.leftovers() if service else [])
-
-
-def _those(pids, test):
-    found = []
-    for pid in pids:
-        with contextlib.suppress(psutil.Error):
-            process = psutil.Process(pid)
-            if process.status() != psutil.STATUS_ZOMBIE and test(process):
-                found.append(process)
-    return found
+        return super().leftovers() + (service.leftovers() if service else [])
 
 
 def site(kind, folder):
@@ -147,4 +110,5 @@ def _kubernetes(folder):
             "accelerator": "tpu-v6e-slice",
             "topology": "2x2",
         }
-        yield Site(settings, network=network, cluster=running)
+        wheel = Build(id="b1", kind="wheel", source="x")
+        yield Site(settings, network=network, cluster=running, unsupported_build=wheel)

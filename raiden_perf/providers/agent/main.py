@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import json
 import os
@@ -16,6 +17,7 @@ from typing import Any
 from . import jobs
 from .files import AgentError, locked, read_json, write_json
 from .installs import wheel_path
+from .tpu_logs import TPU_LOG_DIR, read_tails
 
 Message = dict[str, Any]
 #: Below the ports that Linux gives to outgoing connections.
@@ -93,7 +95,13 @@ class Agent:
         return state
 
     def fetch(self, request: Message) -> Message:
-        return {"files": jobs.read_files(self.lease_dir / request["name"], set(request["skipped"]))}
+        folder = self.lease_dir / request["name"]
+        tpu_logs = {str(path.relative_to(folder)) for path in folder.glob(f"{TPU_LOG_DIR}/**/*")}
+        files = jobs.read_files(folder, tpu_logs.union(request["skipped"]))
+        if tpu_logs and jobs.status(folder)["process"] == "exited":
+            for name, tail in read_tails(folder).items():
+                files[name] = base64.b64encode(tail).decode()
+        return {"files": files}
 
     def stop(self, request: Message) -> Message:
         jobs.stop(self.lease_dir / request["name"])

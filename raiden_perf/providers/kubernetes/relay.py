@@ -21,6 +21,10 @@ PIECE_CHARACTERS = 12_000
 #: worker's own output and its heartbeats must leave room for the results.
 LIVE_LOG_BYTES = 2 << 20
 FINAL_LOG_BYTES = 256 << 10
+#: libtpu writes a log for each process. The ends of the newest are kept.
+TPU_LOG_DIR = "tpu_logs"
+TPU_LOGS = 16
+TPU_LOG_BYTES = 64 << 10
 HEARTBEAT_S = 10
 TICK_S = 0.2
 
@@ -52,9 +56,12 @@ class Relay:
         self._forward_log(final)
         for path in sorted(set(self._folder.rglob("*")) - self._sent):
             name = path.relative_to(self._folder).as_posix()
-            if path.is_file() and "/." not in f"/{name}" and (final or name.endswith(".json")):
+            is_wanted = "/." not in f"/{name}" and not name.startswith(f"{TPU_LOG_DIR}/")
+            if path.is_file() and is_wanted and (final or name.endswith(".json")):
                 emit_file(name, path.read_bytes())
                 self._sent.add(path)
+        if final:
+            self._forward_tpu_logs()
         self._forward_progress(progress, final)
         sys.stdout.buffer.flush()
 
@@ -73,6 +80,14 @@ class Relay:
                 self._log_offset += len(text)
         sys.stdout.buffer.write(text)
 
+    def _forward_tpu_logs(self) -> None:
+        logs = [p for p in self._folder.glob(f"{TPU_LOG_DIR}/*") if p.is_file()]
+        written_at = {path: path.stat().st_mtime for path in logs if not path.is_symlink()}
+        for path in sorted(written_at, key=written_at.__getitem__)[-TPU_LOGS:]:
+            with path.open("rb") as log:
+                log.seek(max(0, path.stat().st_size - TPU_LOG_BYTES))
+                emit_file(f"{TPU_LOG_DIR}/{path.name}", log.read(TPU_LOG_BYTES))
+
     def _forward_progress(self, data: bytes, final: bool) -> None:
         progress = json.loads(data)
         is_news = progress | {"heartbeat": 0} != self._progress | {"heartbeat": 0}
@@ -89,6 +104,7 @@ def main() -> None:
     folder.mkdir()
     (folder / "job.json").write_text(json.dumps(task["job"] | {"address": os.environ["POD_IP"]}))
     emit(began=True)
+    os.environ.setdefault("TPU_LOG_DIR", TPU_LOG_DIR)
     with (folder / "worker.log").open("ab") as log:
         worker = subprocess.Popen(
             [sys.executable, "-m", "raiden_perf.bench.worker", str(folder)],
