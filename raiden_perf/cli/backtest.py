@@ -10,9 +10,10 @@ import typer
 from raiden_perf.analysis.nights import backtest_stored
 from raiden_perf.cli.columns import print_columns
 from raiden_perf.cli.common import ConfigOption
+from raiden_perf.cli.output_files import require_safe_output
 from raiden_perf.errors import UsageError
 from raiden_perf.importers.backtest_files import read_directions, read_series
-from raiden_perf.model.config import load_config
+from raiden_perf.model.config import config_path, load_config
 from raiden_perf.model.limits import Limits
 from raiden_perf.model.results import Better
 from raiden_perf.model.words import percent
@@ -46,8 +47,8 @@ def backtest(
 ) -> None:
     """Replay the detector night by night with the configured limits. Nothing is stored."""
     limits = load_config(config).limits
-    if out and any(out.resolve() == each.resolve() for each in (history, directions) if each):
-        raise UsageError(f"--out would overwrite {out}, which is an input")
+    if out:
+        require_safe_output(out, history, directions, config_path(config))
     if history:
         replayed = list(_from_file(history, directions, better, limits))
     elif directions or better:

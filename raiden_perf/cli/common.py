@@ -2,14 +2,24 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
+from rich.text import Text
 
-#: Markup is off because names and reasons are users' text.
-stdout = Console(markup=False, highlight=False, emoji=False)
-stderr = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
+from raiden_perf.model.words import printable
+
+
+class _SafeConsole(Console):
+    """Names and reasons are users' text, so a string has no markup and no escape codes."""
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str("\n".join(map(printable, text.split("\n"))), **options)
+
+
+stdout = _SafeConsole(markup=False, highlight=False, emoji=False)
+stderr = _SafeConsole(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
 
 ConfigOption = Annotated[
     Path | None,

@@ -1,8 +1,13 @@
 """The `raiden-perf` command: finds the subcommand, and turns errors into one line and a status."""
 
 import importlib
+import io
+import itertools
 import os
+import re
+import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,8 +16,12 @@ import typer
 import raiden_perf
 from raiden_perf.cli.common import stderr
 from raiden_perf.errors import ExitStatus, RaidenPerfError, UsageError, suggest
+from raiden_perf.model.user_files import MAX_DIGITS, TOO_MANY_DIGITS
 
 PROGRAM = "raiden-perf"
+#: A message may quote input of any length. Its start names the input, and its end the remedy.
+_MAX_MESSAGE_CHARS = 4000
+_LONG_NUMBER = re.compile(rf"(?:\d_?){{{MAX_DIGITS + 1}}}")
 
 
 class Command(NamedTuple):
@@ -41,16 +50,24 @@ COMMANDS = {
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal that has no `µ` is no reason to crash.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = run(sys.argv[1:])
         sys.stdout.flush()
-    except BrokenPipeError:
+    except (BrokenPipeError, SystemExit) as error:
+        # Typer and Rich turn a broken pipe into status 1, which would read as a regression.
+        if isinstance(error, SystemExit) and not isinstance(error.__context__, BrokenPipeError):
+            raise
         # The reader, such as `head`, has gone; Python would complain again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = ExitStatus.FAILED
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
     except Exception:
         # Python's own status for a crash is 1, which scripts would read as a regression.
-        sys.excepthook(*sys.exc_info())
+        stderr.print(traceback.format_exc(), end="")
         status = ExitStatus.FAILED
     sys.exit(status)
 
@@ -72,6 +89,10 @@ def _dispatch(words: Sequence[str]) -> int:
     if words[0] == "--version":
         print(f"{PROGRAM} {raiden_perf.__version__}")
         return ExitStatus.OK
+    for before, word in itertools.pairwise(words):
+        if _LONG_NUMBER.search(word):
+            flag = word.partition("=")[0] if word.startswith("--") else before
+            raise UsageError(f"{flag[:40]}: {TOO_MANY_DIGITS}")
     name = words[0]
     if name.startswith("-"):
         raise UsageError(f"a command comes before {name}; `{PROGRAM} --help` lists them")
@@ -134,5 +155,7 @@ def _overview() -> str:
 def _complain(message: str, status: ExitStatus) -> int:
     # A group given no subcommand "fails" with its help, which keeps its lines.
     is_help = message.startswith("Usage:")
+    if len(message) > _MAX_MESSAGE_CHARS:
+        message = f"{message[: _MAX_MESSAGE_CHARS // 2]} ... {message[-_MAX_MESSAGE_CHARS // 2 :]}"
     stderr.print(message if is_help else f"error: {' '.join(message.splitlines())}")
     return status

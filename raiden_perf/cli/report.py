@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from raiden_perf.cli.common import ConfigOption
+from raiden_perf.cli.output_files import require_safe_output
 from raiden_perf.errors import UsageError
 from raiden_perf.files import write_atomically
-from raiden_perf.model.config import load_config
+from raiden_perf.model.config import config_path, load_config
 from raiden_perf.report.dashboard import default_path, render_dashboard
 from raiden_perf.store import open_store
 
@@ -27,9 +28,8 @@ def report(
     """Write the dashboard as one HTML file that works offline, and print its path."""
     settings = load_config(config)
     path = (out or default_path()).expanduser().absolute()
+    require_safe_output(path, config_path(config))
     with open_store() as store:
-        if store.path and path.resolve() == store.path.resolve():
-            raise UsageError(f"--out names the database, {path}; give another file")
         page = render_dashboard(store, settings, runs=run or ())
     try:
         if path.exists() and not path.is_file():

@@ -1,9 +1,11 @@
 """`raiden-perf sql`."""
 
+import itertools
 import json
 import math
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Annotated
@@ -11,10 +13,12 @@ from typing import Annotated
 import typer
 
 from raiden_perf.cli.columns import print_columns
-from raiden_perf.cli.common import JsonOption, print_json
+from raiden_perf.cli.common import JsonOption
 from raiden_perf.errors import UsageError
 from raiden_perf.store import open_store
-from raiden_perf.store.query import run_query
+from raiden_perf.store.query import streaming
+
+MAX_QUERY_CHARS = 1_000_000
 
 
 def sql(
@@ -23,20 +27,47 @@ def sql(
     timeout_s: Annotated[
         float, typer.Option(min=0.001, max=86400, help="Give up after this long.")
     ] = 300,
+    max_rows: Annotated[
+        int, typer.Option(min=1, max=10**15, help="Give up after this many rows.")
+    ] = 10_000_000,
 ) -> None:
     """Run a read-only query, such as "SELECT * FROM v_latest"."""
-    with open_store() as store:
-        answer = run_query(store, sys.stdin.read() if query == "-" else query, timeout_s)
-    if not as_json:
-        print_columns(answer.columns, [[_for_people(cell) for cell in row] for row in answer.rows])
-        return
-    if repeated := [name for name, count in Counter(answer.columns).items() if count > 1]:
+    query = sys.stdin.read(MAX_QUERY_CHARS + 1) if query == "-" else query
+    if len(query) > MAX_QUERY_CHARS:
+        raise UsageError(f"the query has more than {MAX_QUERY_CHARS:,} characters")
+    with open_store() as store, streaming(store, query, timeout_s) as (columns, rows):
+        rows = _at_most(max_rows, rows)
+        if as_json:
+            _print_objects(columns, rows)
+        else:
+            print_columns(columns, ([_for_people(cell) for cell in row] for row in rows))
+
+
+def _at_most(max_rows: int, rows: Iterator[tuple[object, ...]]) -> Iterator[tuple[object, ...]]:
+    yield from itertools.islice(rows, max_rows)
+    if next(rows, None) is not None:
+        raise UsageError(
+            f"the result has more than {max_rows:,} rows; narrow it, or raise --max-rows"
+        )
+
+
+def _print_objects(columns: list[str], rows: Iterator[tuple[object, ...]]) -> None:
+    """A list that an error cuts short stays open, so that no program takes it for the whole."""
+    if repeated := [name for name, count in Counter(columns).items() if count > 1]:
         raise UsageError(f"two columns are named '{repeated[0]}'; rename one with AS")
-    print_json([dict(zip(answer.columns, map(_for_json, row), strict=True)) for row in answer.rows])
+    encoder = json.JSONEncoder(indent=2, default=str, allow_nan=False)
+    opening = "["
+    for row in rows:
+        text = encoder.encode(dict(zip(columns, map(_for_json, row), strict=True)))
+        sys.stdout.write(opening + f"\n{text}".replace("\n", "\n  "))
+        opening = ","
+    print("[]" if opening == "[" else "\n]")
 
 
 def _for_json(value: object) -> object:
     if isinstance(value, Decimal):
+        if value.adjusted() > sys.float_info.max_10_exp:
+            return str(value)
         is_whole = value.is_finite() and value == value.to_integral_value()
         value = int(value) if is_whole else float(value)
     if isinstance(value, float) and not math.isfinite(value):

@@ -1,15 +1,15 @@
-"""The base of every model, and the reading of users' files into one."""
+"""The base of every model, and the checking of users' data against one."""
 
-import codecs
-import tomllib
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from raiden_perf.errors import UsageError, suggest
+from raiden_perf.model.user_files import read_toml
+
+__all__ = ["Model", "parse", "read_toml"]
 
 T = TypeVar("T")
 
@@ -29,20 +29,6 @@ def parse(kind: type[T] | Any, data: object, source: str) -> T:
         # A misspelt key also makes the right one missing; the misspelling is the cause.
         first = min(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
         raise UsageError(f"{source}: {_explain(first, adapter, data)}") from None
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    """Read TOML as editors save it: UTF-8 with or without a byte-order mark, or UTF-16."""
-    try:
-        raw = path.read_bytes()
-        is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return tomllib.loads(raw.decode("utf-16" if is_utf16 else "utf-8-sig"))
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{path}: byte {error.start} is not UTF-8; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}") from None
 
 
 def _explain(detail: ErrorDetails, adapter: TypeAdapter[Any], data: object) -> str:

@@ -7,16 +7,22 @@ from urllib.parse import quote
 import sqlalchemy as sa
 
 from raiden_perf.model.units import format_value
-from raiden_perf.model.words import percent
+from raiden_perf.model.words import percent, printable
 
-# Control characters move a terminal's cursor and end a mail header; the others reorder text.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]+")
+_BREAKS = re.compile(r"[^\S ]+")
+#: What would make markup, a tag, a link, a mention or a table's cell.
+_MARKDOWN = re.compile(r"[\\`*_~\[\]<>|&#!$@]|:(?=//)|(?<=www)\.", re.IGNORECASE)
 
 
 def one_line(text: str, limit: int | None = None) -> str:
     """A user's text as one harmless line, cut to a length."""
-    line = _UNPRINTABLE.sub(" ", text).strip()
+    line = printable(_BREAKS.sub(" ", text).strip())
     return line if limit is None or len(line) <= limit else line[: limit - 3] + "..."
+
+
+def markdown_text(text: str) -> str:
+    """A user's text as one line of Markdown that shows it and does nothing else."""
+    return _MARKDOWN.sub(lambda match: f"&#{ord(match[0])};", one_line(text))
 
 
 def change_in_words(row: sa.Row[Any]) -> str:

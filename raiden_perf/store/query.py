@@ -1,9 +1,11 @@
 """Running a user's SQL so that it cannot write."""
 
+import itertools
 import re
 import sqlite3
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,6 +14,11 @@ from typing import Any
 from raiden_perf.errors import UsageError
 from raiden_perf.model.words import UNSTORABLE
 from raiden_perf.store.database import Store
+
+#: SQLite builds a value in this process's memory; PostgreSQL does so in the server's.
+MAX_VALUE_BYTES = 16 * 2**20
+
+Stream = tuple[list[str], Iterator[tuple[Any, ...]]]
 
 _READ_ONLY = "`sql` only reads: give one SELECT, WITH, VALUES or EXPLAIN statement"
 _FIRST_WORD = re.compile(r"(?:\s|\(|--[^\n]*+|/\*.*?\*/)*+(\w*)", re.DOTALL)
@@ -31,32 +38,54 @@ class Answer:
 
 
 def run_query(store: Store, query: str, timeout_s: float) -> Answer:
-    """The rows of one statement. Times and truth values come back alike from both databases."""
+    """All the rows of one statement, for a result that is known to be small."""
+    with streaming(store, query, timeout_s) as (columns, rows):
+        return Answer(columns, list(rows))
+
+
+@contextmanager
+def streaming(store: Store, query: str, timeout_s: float) -> Iterator[Stream]:
+    """One statement's columns, and its rows as they come.
+
+    Times and truth values come back alike from both databases.
+    """
     first_word = _FIRST_WORD.match(query)
     if not first_word or first_word[1].lower() not in ("select", "with", "values", "explain"):
         raise UsageError(_READ_ONLY)
     if UNSTORABLE.search(query):
         raise UsageError("the query is not valid text")
-    if store.path:
-        return _ask_sqlite(store.path, query, timeout_s)
-    return _ask_postgres(store, query, timeout_s)
+    with (
+        _ask_sqlite(store.path, query, timeout_s)
+        if store.path
+        else _ask_postgres(store, query, timeout_s)
+    ) as stream:
+        yield stream
 
 
-def _ask_sqlite(path: Path, query: str, timeout_s: float) -> Answer:
+@contextmanager
+def _ask_sqlite(path: Path, query: str, timeout_s: float) -> Iterator[Stream]:
     sqlite3.register_converter("BOOLEAN", lambda text: text != b"0")
     uri = f"{path.as_uri()}?mode=ro"
     with closing(sqlite3.connect(uri, uri=True, detect_types=sqlite3.PARSE_DECLTYPES)) as reader:
         reader.set_authorizer(_authorize)
+        reader.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
         deadline = time.monotonic() + timeout_s
-        reader.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
+        reader.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
         try:
             cursor = reader.execute(query)
-            rows = [tuple(map(_with_time, row)) for row in cursor]
+            columns = [column[0] for column in cursor.description]
+            yield columns, (tuple(map(_with_time, row)) for row in cursor)
         except sqlite3.Error as error:
-            causes = {"SQLITE_AUTH": _READ_ONLY, "SQLITE_INTERRUPT": _too_slow(timeout_s)}
-            cause = causes.get(getattr(error, "sqlite_errorname", ""), f"the query failed: {error}")
-            raise UsageError(cause) from None
-        return Answer([column[0] for column in cursor.description], rows)
+            name = getattr(error, "sqlite_errorname", "")
+            if name == "SQLITE_INTERRUPT" and time.monotonic() <= deadline:
+                # Ctrl-C was raised in the progress handler, whose exceptions the driver drops.
+                raise KeyboardInterrupt from None
+            causes = {
+                "SQLITE_AUTH": _READ_ONLY,
+                "SQLITE_INTERRUPT": _too_slow(timeout_s),
+                "SQLITE_TOOBIG": f"a value is larger than {MAX_VALUE_BYTES >> 20} MiB",
+            }
+            raise UsageError(causes.get(name, f"the query failed: {error}")) from None
 
 
 def _with_time(cell: object) -> object:
@@ -75,7 +104,8 @@ def _authorize(action: int, subject: str | None, *_: str | None) -> int:
     return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
 
 
-def _ask_postgres(store: Store, query: str, timeout_s: float) -> Answer:
+@contextmanager
+def _ask_postgres(store: Store, query: str, timeout_s: float) -> Iterator[Stream]:
     import psycopg
 
     with store.read() as connection:
@@ -86,15 +116,28 @@ def _ask_postgres(store: Store, query: str, timeout_s: float) -> Answer:
         if driver.execute("SHOW is_superuser").fetchone()[0] == "on":
             driver.execute("SET LOCAL ROLE pg_read_all_data")
         try:
-            # A prepared statement is a single one, so none can end the transaction for the next.
-            cursor = driver.execute(query, prepare=True)
-            return Answer([column.name for column in cursor.description], cursor.fetchall())
+            # A streamed statement is a single one, so none can end the transaction for the next.
+            cursor = driver.cursor()
+            with closing(cursor.stream(query)) as rows:
+                if first := list(itertools.islice(rows, 1)):
+                    columns = [column.name for column in cursor.description]
+                else:
+                    columns = _postgres_columns(driver, query)
+                yield columns, itertools.chain(first, rows)
         except psycopg.errors.ReadOnlySqlTransaction:
             raise UsageError(_READ_ONLY) from None
         except psycopg.errors.QueryCanceled:
             raise UsageError(_too_slow(timeout_s)) from None
         except psycopg.Error as error:
             raise UsageError(f"the query failed: {str(error).splitlines()[0]}") from None
+
+
+def _postgres_columns(driver: Any, query: str) -> list[str]:
+    """The driver names a stream's columns only along with a row."""
+    encoding = driver.info.encoding
+    driver.pgconn.prepare(b"", query.encode(encoding))
+    described = driver.pgconn.describe_prepared(b"")
+    return [described.fname(index).decode(encoding) for index in range(described.nfields)]
 
 
 def _too_slow(timeout_s: float) -> str:

@@ -1,4 +1,5 @@
 import json
+import signal
 
 import pytest
 
@@ -71,6 +72,7 @@ def test_sql_cannot_write(store, tmp_path):
     ("words", "cause"),
     [
         (["SELECT * FROM v_nothing"], "v_nothing"),
+        (["SELECT 1", "--timeout-s=nan"], "--timeout-s"),
         (["SELECT 1 AS a, 2 AS a", "--json"], "two columns are named 'a'"),
         (
             [
@@ -95,3 +97,38 @@ def test_db_upgrade_says_what_it_did(database_url):
     assert (".backup" in output) == (store.path is not None)
     assert "is up to date" in cli("db", "upgrade").stdout
     assert ask("SELECT * FROM v_latest") == []
+
+
+def test_streamed_json_is_spelled_as_a_whole_list_would_be(store):
+    text = cli("sql", "--json", "SELECT 1 AS a, 'x\ny' AS b UNION ALL SELECT 2, NULL").stdout
+    assert text == json.dumps([{"a": 1, "b": "x\ny"}, {"a": 2, "b": None}], indent=2) + "\n"
+
+
+def test_a_result_without_rows_has_its_headings(store):
+    assert cli("sql", "SELECT run_id, cause FROM v_runs").stdout.split()[:2] == ["run_id", "cause"]
+
+
+def test_a_result_past_the_limit_cannot_pass_for_a_whole_one(store):
+    query = "VALUES (1), (2), (3)"
+    assert len(json.loads(cli("sql", "--json", query, "--max-rows=3").stdout)) == 3
+    done = cli("sql", "--json", query, "--max-rows=2")
+    assert (done.returncode, "more than 2 rows" in done.stderr) == (2, True)
+    with pytest.raises(json.JSONDecodeError):
+        json.loads(done.stdout)
+
+
+def test_ctrl_c_is_not_taken_for_a_slow_query(sqlite_store):
+    query = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT max(i) FROM n"
+
+    def interrupt_the_query(_, frame):
+        if frame.f_code.co_qualname == "_ask_sqlite.<locals>.<lambda>":
+            raise KeyboardInterrupt
+
+    before = signal.signal(signal.SIGVTALRM, interrupt_the_query)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.01, 0.01)
+    try:
+        done = cli("sql", query)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+    assert (done.returncode, done.stderr.strip()) == (130, "")

@@ -2,6 +2,8 @@
 
 import contextlib
 import io
+import os
+import resource
 import subprocess
 import sys
 
@@ -22,4 +24,17 @@ def cli(*args):
 def cli_process(*args, **options):
     """Run a command in a process of its own."""
     words = [*COMMAND, *map(str, args)]
-    return subprocess.run(words, capture_output=True, text=True, check=False, **options)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.run(words, text=True, check=False, **pipes | options)
+
+
+def cli_capped(*args, memory_mib=1024, **options):
+    """Run a command in a process whose heap cannot grow past a size."""
+    limit = (memory_mib << 20,) * 2
+    return cli_process(
+        *args,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, limit),
+        # Each thread of NumPy's takes a share of the limit.
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+        **options,
+    )
