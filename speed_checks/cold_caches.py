@@ -11,12 +11,14 @@ from typing import get_args
 from rich.console import Console
 from rich.table import Table
 
-from raiden_perf.benchmarks.attention import run_attention
-from raiden_perf.benchmarks.dma import run_dma
+from raiden_perf.benchmarks.attention import AttentionCase
+from raiden_perf.benchmarks.dma import DmaCase
 from raiden_perf.devices import open_device
 from raiden_perf.devices.host import host_cache_bytes, host_hardware
-from raiden_perf.model.cases import AttentionCase, CacheMode, DmaCase, Sampling
+from raiden_perf.model.cases import CacheMode, Sampling
+from raiden_perf.model.members import RECEIVER
 from raiden_perf.model.results import Result
+from raiden_perf.timing.context import Context
 
 CLEARLY_SLOWER = 1.2
 REPEATS = 5
@@ -28,12 +30,12 @@ def dma(mode: CacheMode) -> Result:
     case = DmaCase(
         shape=(8, 32, 8, 128), num_layers=2, baselines=False, cache_mode=mode, sampling=SAMPLING
     )
-    return run_dma(case, open_device("numpy"), "sender")[0]
+    return case.run(Context(RECEIVER, open_device("numpy")))[0]
 
 
 def attention(mode: CacheMode) -> Result:
     case = AttentionCase(dtype="fp32", seq_len=64, cache_mode=mode, sampling=SAMPLING)
-    return run_attention(case, open_device("torch"), "receiver")[0]
+    return case.run(Context(RECEIVER, open_device("torch")))[0]
 
 
 def median_microseconds(benchmark: Callable[[CacheMode], Result]) -> dict[CacheMode, float]:

@@ -16,7 +16,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from raiden_perf.analysis.nights import judge_series
-from raiden_perf.model.cases import H2hCase
+from raiden_perf.benchmarks.h2h import H2hCase
 from raiden_perf.model.config import Config
 from raiden_perf.model.results import Result
 from raiden_perf.report.dashboard import render_dashboard

@@ -1,1 +1,1 @@
-"""The timing loop, the benchmarks, and the worker that runs them."""
+"""Running cases on a host: by hand, and as the worker of a job."""

@@ -4,7 +4,7 @@ import secrets
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from raiden_perf.bench.environment import describe_environment
 from raiden_perf.bench.memory import require_memory
@@ -12,18 +12,20 @@ from raiden_perf.bench.side import document, run_alone, run_together
 from raiden_perf.bench.upstream_sender import serve_upstream
 from raiden_perf.bench.worker.stages import START_GRACE_S, Child, Stage
 from raiden_perf.coordination.caller import call
+from raiden_perf.coordination.group import Group, greet, terms_of
 from raiden_perf.coordination.listener import Listener, PortTakenError
 from raiden_perf.coordination.nics import offer_nics
-from raiden_perf.coordination.pair import Pair, greet, terms_of, transport_options
 from raiden_perf.coordination.peer import Peer
 from raiden_perf.devices import Device, open_device
-from raiden_perf.engines import Unsupported, require_engine
+from raiden_perf.engines import Unsupported
+from raiden_perf.engines.native import transport_options
 from raiden_perf.errors import RunError, UsageError
-from raiden_perf.model.cases import AttentionCase, Case, D2dReadCase, DmaCase, H2hCase, TensorCase
+from raiden_perf.model.cases import Case
 from raiden_perf.model.jobs import Job
-from raiden_perf.model.members import Role
+from raiden_perf.model.members import RECEIVER, Member, Role
 from raiden_perf.model.pools import WorkerSettings
 from raiden_perf.model.results import ResultDocument
+from raiden_perf.timing.context import Context
 
 LOOPBACK = "127.0.0.1"
 
@@ -41,6 +43,8 @@ class OneSide:
     #: Empty lets anyone connect.
     token: str
     serves_upstream: bool = False
+    #: Lets two sides on one host name no peer, as TPU Sync's runner does.
+    calls_if_port_is_taken: bool = False
 
 
 def open_checked_device(
@@ -59,13 +63,10 @@ def open_checked_device(
         raise UsageError(str(error)) from None
     device = open_device(framework, name)
     for case in cases:
-        if isinstance(case, TensorCase):
-            try:
-                require_engine(case.engine, device)
-            except Unsupported as reason:
-                raise UsageError(f"{reason}, or --engine native") from None
-            # One block shows whether the shape can be sharded.
-            device.allocate((1, *case.shape[1:]), case.dtype, 1)
+        try:
+            case.require(Context(RECEIVER, device, settings))
+        except Unsupported as reason:
+            raise UsageError(f"{reason}, or another --engine") from None
     return device
 
 
@@ -74,18 +75,14 @@ def run_by_hand(
 ) -> Iterator[ResultDocument]:
     """Yield each case's results. Without `side`, a pair has both its sides on loopback."""
     with ExitStack() as stack:
-        pair = None
-        if cases[0].paired:
-            pair = _meet(cases, settings, device, side, stack)
-            if pair is None:
-                return
-        for case in cases:
-            if isinstance(case, DmaCase | AttentionCase):
-                results = run_alone(case, device, "receiver", settings.peer_timeout_s)
-                yield document(results, device, None)
-            elif pair is not None:
-                yield document(run_together(case, pair, device), device, pair)
-                pair.barrier()
+        context = Context(Member(side.role) if side else RECEIVER, device, settings)
+        if not cases[0].paired:
+            yield from (document(run_alone(case, context), context) for case in cases)
+        elif group := _meet(cases, settings, device, side, stack):
+            context = replace(context, pair=group.pair)
+            for case in cases:
+                yield document(run_together(case, context), context)
+                group.barrier()
 
 
 def _meet(
@@ -94,7 +91,7 @@ def _meet(
     device: Device,
     side: OneSide | None,
     stack: ExitStack,
-) -> Pair | None:
+) -> Group | None:
     """None if a client of TPU Sync's service came, in place of a peer."""
     job = Job(attempt_id="bench", role="receiver", cases=tuple(cases), settings=settings)
     if side is None:
@@ -106,25 +103,23 @@ def _meet(
         peer = _find_peer(job, side, device, stack)
     if peer is None:
         return None
-    pair = greet(stack.enter_context(peer), job, cases, token, describe_environment())
-    pair.agree_on_findings(())
-    return pair
+    group = greet([stack.enter_context(peer)], job, cases, token, describe_environment())
+    group.agree_on_findings(())
+    return group
 
 
 def _find_peer(job: Job, side: OneSide, device: Device, stack: ExitStack) -> Peer | None:
     terms, timeout_s = terms_of(job, side.token), job.settings.peer_timeout_s
     if side.peer_host is not None:
         return call(side.peer_host, side.port, terms, timeout_s)
-    case = job.cases[0]
     try:
         listener = stack.enter_context(Listener(side.address, side.port, terms))
     except PortTakenError:
-        if not isinstance(case, H2hCase):
+        if not side.calls_if_port_is_taken:
             raise
-        # As with TPU Sync's runner, two sides on one host need name no peer.
         return call(side.address or LOOPBACK, side.port, terms, timeout_s)
-    if side.serves_upstream and isinstance(case, D2dReadCase):
-        return serve_upstream(listener, job, case, device, side.token)
+    if side.serves_upstream:
+        return serve_upstream(listener, job, device, side.token)
     return listener.accept(timeout_s)
 
 

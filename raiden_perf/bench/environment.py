@@ -4,7 +4,6 @@ import os
 import platform
 from collections import Counter
 from collections.abc import Iterable
-from importlib import metadata
 from pathlib import Path
 
 import psutil
@@ -13,19 +12,8 @@ from pydantic import JsonValue
 from raiden_perf.devices import Device
 from raiden_perf.devices.host import CPU_FOLDER, cpu_caches, cpu_model, read_setting, usable_cpus
 from raiden_perf.engines import tpu_sync
+from raiden_perf.timing.software import HARNESS, PACKAGES, installed_version
 
-_PACKAGES = (
-    "raiden-perf",
-    "numpy",
-    "ml_dtypes",
-    "grpcio",
-    "jax",
-    "jaxlib",
-    "libtpu",
-    "torch",
-    "torch_xla",
-    "torch_tpu",
-)
 # Named one by one, since the rest of the environment may hold secrets.
 _VARIABLES = (
     "CUDA_VISIBLE_DEVICES",
@@ -104,9 +92,9 @@ def _network() -> dict[str, JsonValue]:
 
 def _versions() -> dict[str, JsonValue]:
     versions: dict[str, JsonValue] = {"python": platform.python_version()}
-    for name in _PACKAGES:
-        for distribution in metadata.distributions(name=name):
-            versions.setdefault(name, distribution.version)
+    for name in (HARNESS, *PACKAGES):
+        if version := installed_version(name):
+            versions[name] = version
     for framework in ("jax", "torch"):
         if version := tpu_sync.version(framework):
             versions[f"tpu_sync_{framework}"] = version

@@ -1,98 +1,112 @@
-"""Running cases on one side, in step with the other, whatever goes wrong in any of them."""
+"""Running cases on one member, in step with the others, whatever goes wrong in any of them."""
 
 import gc
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from raiden_perf.bench.environment import describe_environment
 from raiden_perf.bench.memory import require_memory
-from raiden_perf.benchmarks.attention import run_attention
-from raiden_perf.benchmarks.d2d_read import run_d2d_read
-from raiden_perf.benchmarks.dma import run_dma
-from raiden_perf.benchmarks.h2h import run_h2h
+from raiden_perf.coordination.group import Group
 from raiden_perf.coordination.messages import CaseReport
-from raiden_perf.coordination.pair import Pair
 from raiden_perf.coordination.peer import OutOfStepError, PeerLostError
-from raiden_perf.devices import Device
 from raiden_perf.errors import RaidenPerfError
-from raiden_perf.model.cases import AttentionCase, Case, D2dReadCase, DmaCase, H2hCase, PairCase
-from raiden_perf.model.members import Role
+from raiden_perf.model.cases import Case
+from raiden_perf.model.members import Member
 from raiden_perf.model.results import Result, ResultDocument
+from raiden_perf.timing.context import Context
+from raiden_perf.timing.software import loaded_versions, with_software
 
 log = logging.getLogger(__name__)
 
 
-def take_turns(case: Case, pair: Pair, device: Device) -> Iterator[ResultDocument]:
-    """Run a case, and yield what this side reports of it while the other side is idle."""
-    for role in case.roles:
-        if isinstance(case, H2hCase | D2dReadCase):
-            results = run_together(case, pair, device)
-        elif role == pair.role:
-            results = run_alone(case, device, role, pair.settings.peer_timeout_s)
-        if role == pair.role:
-            yield document(results, device, pair if case.paired else None)
-        pair.barrier()
+def take_turns(case: Case, group: Group, context: Context) -> Iterator[ResultDocument]:
+    """Run a case, and yield what this member reports of it while the others are idle."""
+    for reporter in map(Member, case.roles):
+        if case.paired and group.pair:
+            context = replace(context, pair=group.pair)
+            results = run_together(case, context)
+        elif reporter == group.member:
+            results = run_alone(case, context)
+        if reporter == group.member:
+            yield document(results, context)
+        group.barrier()
 
 
-def run_alone(
-    case: DmaCase | AttentionCase, device: Device, role: Role, timeout_s: float
-) -> tuple[Result, ...]:
-    def run() -> tuple[Result, ...]:
-        require_memory([case], both_sides_here=False)
-        if isinstance(case, DmaCase):
-            return run_dma(case, device, role, timeout_s)
-        return run_attention(case, device, role)
-
-    outcome = _attempt(case, run)
-    if outcome.error:
-        return case.without_values("failed", outcome.error, role)
-    return _in_serving_terms(outcome.results)
+def run_alone(case: Case, context: Context) -> tuple[Result, ...]:
+    report = _attempt(case, context)
+    if not report.error:
+        return report.results
+    failed = case.without_values("failed", report.error, context.role)
+    return _unless_corrupt(with_software(case, failed), report.results)
 
 
-def run_together(case: PairCase, pair: Pair, device: Device) -> tuple[Result, ...]:
+def run_together(case: Case, context: Context) -> tuple[Result, ...]:
     """Both sides return the same results. If the peer is lost there are none: that is raised."""
-
-    def run() -> tuple[Result, ...]:
-        require_memory([case], pair.shares_machine)
-        if isinstance(case, H2hCase):
-            return run_h2h(case, pair)
-        return run_d2d_read(case, pair, device)
-
+    pair = context.pair
+    assert pair is not None
     # A broken transfer is the case's failure only if the peer is still there to say so.
-    own = _attempt(case, run)
-    outcomes = {pair.role: own, pair.peer_role: pair.peer.exchange(own)}
-    errors = {role: outcome.error for role, outcome in sorted(outcomes.items()) if outcome.error}
+    own = _attempt(case, context)
+    reports = dict(sorted({pair.role: own, pair.peer_role: pair.peer.exchange(own)}.items()))
+    errors = {role: report.error for role, report in reports.items() if report.error}
+    reporter = next((report for report in reports.values() if report.results), None)
+    if reporter and not errors:
+        # A package that changed on one host alone is a change too.
+        others = {
+            f"{name} on the {role}": version
+            for role, report in reports.items()
+            for name, version in report.loaded.items()
+            if version != reporter.loaded.get(name, version)
+        }
+        return tuple(
+            result.model_copy(update={"dependencies": result.dependencies | others})
+            for result in reporter.results
+        )
+    reason = "; ".join(f"on the {role}: {error}" for role, error in errors.items())
     if len(errors) == 2 and len(set(errors.values())) == 1:
-        return case.without_values("failed", f"on both sides: {own.error}")
-    results = own.results or outcomes[pair.peer_role].results
-    if errors or not results:
-        reason = "; ".join(f"on the {role}: {error}" for role, error in errors.items())
-        return case.without_values("failed", reason or "the two sides fell out of step")
-    return _in_serving_terms(results)
+        reason = f"on both sides: {own.error}"
+    failed = case.without_values("failed", reason or "the two sides fell out of step")
+    found = [result for report in reports.values() for result in report.results]
+    return _unless_corrupt(with_software(case, failed), found)
 
 
-def document(results: tuple[Result, ...], device: Device, pair: Pair | None) -> ResultDocument:
-    environment = describe_environment([device])
-    if pair is not None:
+def document(results: tuple[Result, ...], context: Context) -> ResultDocument:
+    environment = describe_environment([context.device])
+    if pair := context.pair:
         # The peer's load is from when the two met, so it says nothing about this case.
         peer = {key: value for key, value in pair.peer_environment.items() if key != "load"}
         environment[pair.peer_role] = peer
     return ResultDocument(environment=environment, results=results)
 
 
-def _attempt(case: Case, run: Callable[[], tuple[Result, ...]]) -> CaseReport:
+def _attempt(case: Case, context: Context) -> CaseReport:
+    """Beside an error, the report's results are the corruption that was found before it."""
+    corrupt: list[Result] = []
+
+    def keep_corrupt(result: Result) -> None:
+        corrupt.extend(with_software(case, [result]))
+        context.keep_corrupt(corrupt[-1])
+
     # Frameworks keep tensors in cycles, which would hold the last case's memory.
     gc.collect()
     try:
-        return CaseReport(results=run())
+        require_memory([case], bool(context.pair and context.pair.shares_machine))
+        results = with_software(case, case.run(replace(context, keep_corrupt=keep_corrupt)))
+        return CaseReport(results=_in_serving_terms(results), loaded=loaded_versions(case))
     except PeerLostError:
         raise
     except OutOfStepError:
-        # The peer has given up, and its own outcome says why.
-        return CaseReport()
+        # The peer has given up, and its own report says why.
+        return CaseReport(results=tuple(corrupt))
     except Exception as error:
         log.info("%s failed", case.label, exc_info=True)
-        return CaseReport(error=describe_error(error))
+        return CaseReport(results=tuple(corrupt), error=describe_error(error))
+
+
+def _unless_corrupt(failed: Iterable[Result], found: Iterable[Result]) -> tuple[Result, ...]:
+    """A failure is tried again, so it must not take the place of corruption."""
+    corrupt = {result.slot: result for result in found if result.status == "corrupt"}
+    return tuple(corrupt.get(result.slot, result) for result in failed)
 
 
 def describe_error(error: BaseException) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from raiden_perf.benchmarks.dma import DmaCase
 from raiden_perf.errors import UsageError
-from raiden_perf.model.cases import DmaCase
 from raiden_perf.model.results import Result
 
 _LARGE_SHAPE = (8, 128, 1024, 128)

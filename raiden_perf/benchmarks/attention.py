@@ -1,38 +1,89 @@
 """The `attention` benchmark: one query token against a KV cache."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import numpy.typing as npt
+from pydantic import BeforeValidator, Field, model_validator
 
 from raiden_perf.devices import Device
 from raiden_perf.devices.base import NUMPY_DTYPES
-from raiden_perf.model.cases import AttentionCase
-from raiden_perf.model.members import Role
+from raiden_perf.model.cases import (
+    BANDWIDTH,
+    DTYPE_BYTES,
+    LATENCY,
+    BaseCase,
+    CacheMode,
+    Count,
+    canonical_dtype,
+)
 from raiden_perf.model.results import Result
 from raiden_perf.timing.caches import plan_caches
-from raiden_perf.timing.loop import Iteration, TimedCall, measure, to_result
+from raiden_perf.timing.context import Context
+from raiden_perf.timing.loop import Iteration, TimedCall, to_result
 
-# Rounds take turns with these, so that the previous call's output cannot pass for this one's.
+# Iterations take turns with these, so that the previous call's output cannot pass for this one's.
 _QUERIES = 3
 # The error allowed in each head, as a fraction of its length: several times what rounding gives.
 _TOLERANCES = {"fp32": 1e-4, "fp16": 5e-3, "bf16": 3e-2}
 
 
-def run_attention(case: AttentionCase, device: Device, role: Role) -> tuple[Result, ...]:
-    """Time the framework's attention, and check every output against NumPy's."""
-    with plan_caches(case, case.payload_bytes, device) as caches:
-        step = _attention_step(case, device, caches.sets)
-        (measurement,) = measure([step], case.sampling, caches)
-    return tuple(
-        to_result(case, slot, measurement, platform=device.platform, hardware=device.hardware)
-        for slot in case.slots(role)
-    )
+class AttentionCase(BaseCase):
+    """Decode attention: one query token against K and V of (1, num_kv_heads, seq_len, head_dim)."""
+
+    metrics = {"latency": LATENCY, "bandwidth": BANDWIDTH}
+
+    benchmark: Literal["attention"] = "attention"
+    framework: Literal["jax", "torch"] = Field(default="torch", description="jax or torch.")
+    engine: Literal["sdpa"] = "sdpa"
+    cache_mode: CacheMode = "rotate"
+    dtype: Annotated[Literal["bf16", "fp16", "fp32"], BeforeValidator(canonical_dtype)] = "fp16"
+    seq_len: Count = Field(default=1024, description="Tokens in the cache.")
+    num_heads: Count = Field(default=32, description="Of the query.")
+    num_kv_heads: Count = Field(default=32, description="As many as the query's, unless given.")
+    head_dim: Count = 128
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_many_kv_heads_by_default(cls, data: Any) -> Any:
+        has_heads = isinstance(data, dict) and "num_heads" in data
+        return {"num_kv_heads": data["num_heads"], **data} if has_heads else data
+
+    @model_validator(mode="after")
+    def _heads_form_groups(self) -> Self:
+        if self.num_heads % self.num_kv_heads:
+            raise ValueError(
+                f"num_heads ({self.num_heads}) must be a multiple of "
+                f"num_kv_heads ({self.num_kv_heads})"
+            )
+        return self
+
+    @property
+    def payload_bytes(self) -> int:
+        return 2 * self.seq_len * self.num_kv_heads * self.head_dim * DTYPE_BYTES[self.dtype]
+
+    def run(self, context: Context) -> Sequence[Result]:
+        """Time the framework's attention, and check every output against NumPy's."""
+        with plan_caches(self, self.payload_bytes, context.device) as caches:
+            call = _attention_call(self, context.device, caches.sets)
+            found = context.measure(self, dict.fromkeys(self.slots(context.role), call), caches)
+        return [to_result(self, slot, each, **context.place) for slot, each in found.items()]
+
+    def subject_modules(self, engine: str) -> Sequence[str]:
+        return [self.framework]
+
+    def name_parts(self) -> list[str]:
+        heads = f"H{self.num_heads}x{self.head_dim}"
+        return [self.dtype, f"T{self.seq_len}", heads, f"KV{self.num_kv_heads}"]
+
+    def scratch_bytes(self) -> int:
+        # The reference holds K and V in float32, and so may the framework.
+        return 2 * self.payload_bytes * 4 // DTYPE_BYTES[self.dtype]
 
 
-def _attention_step(case: AttentionCase, device: Device, sets: int) -> TimedCall:
+def _attention_call(case: AttentionCase, device: Device, sets: int) -> TimedCall:
     # A KV head's query heads are laid out as its query tokens. The result is the same, and no
     # framework repeats K and V for each query head: the bytes read are the payload.
     group = case.num_heads // case.num_kv_heads

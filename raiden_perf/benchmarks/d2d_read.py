@@ -1,102 +1,71 @@
 """The receiver's device reads the sender's: D2H, the wire and H2D, end to end."""
 
-import statistics
 from collections.abc import Sequence
-from contextlib import ExitStack
+from functools import partial
+from typing import Any, Literal
 
-from pydantic import JsonValue
+from pydantic import Field, model_validator
 
-from raiden_perf.coordination.addresses import split_address
-from raiden_perf.coordination.messages import Endpoints
-from raiden_perf.coordination.pair import Pair, transport_options
-from raiden_perf.devices import Cache, Device
-from raiden_perf.engines import Endpoint, Transfer, Unsupported, open_transfer, require_engine
-from raiden_perf.model.cases import D2dReadCase
+from raiden_perf.benchmarks.base import EngineTensorCase
+from raiden_perf.model.cases import (
+    Count,
+    DtypeField,
+    Streams,
+)
+from raiden_perf.model.geometry import LayerShape
+from raiden_perf.model.hops import HOPS
 from raiden_perf.model.results import Result
-from raiden_perf.timing.loop import Iteration
-from raiden_perf.timing.transfers import Rounds, set_up_rounds
+from raiden_perf.timing.context import Context
+from raiden_perf.timing.transfers import run_transfer
 
 
-def run_d2d_read(case: D2dReadCase, pair: Pair, device: Device) -> tuple[Result, ...]:
-    """One side's part. The receiver, which holds the clock, returns the result."""
+class D2dReadCase(EngineTensorCase):
+    """The receiver's device reads the sender's."""
 
-    def allocate(sets: int) -> Cache:
-        return device.allocate(case.shape, case.dtype, case.num_layers, sets)
+    paired = True
+    hops = HOPS
+    operation = "read"
+    shorthands = {
+        "num_blocks": (int, "In a layer, in place of --shape. Default: 512."),
+        "block_size": (int, "A layer is (num_blocks, 32, block_size, 8, 128). Default: 2."),
+    }
 
-    try:
-        require_engine(case.engine, device)
-    except Unsupported as reason:
-        return case.without_values(
-            "unsupported",
-            str(reason),
-            platform=device.platform,
-            hardware=device.hardware,
-            link=pair.link_class(len(pair.links)),
+    benchmark: Literal["d2d_read"] = "d2d_read"
+    dtype: DtypeField = "fp32"
+    shape: LayerShape = (512, 32, 2, 8, 128)
+    num_layers: Count = 8
+    parallelism: Streams = 1
+    num_slots: int = Field(default=2, ge=1, le=64, description="Staging slots.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _shape_from_blocks(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or not data.keys() & {"num_blocks", "block_size"}:
+            return data
+        if "shape" in data:
+            raise ValueError("give either shape, or num_blocks and block_size")
+        rest = dict(data)
+        sizes = {"num_blocks": rest.pop("num_blocks", 512), "block_size": rest.pop("block_size", 2)}
+        for key, size in sizes.items():
+            if type(size) is not int or size < 1:
+                raise ValueError(f"{key} must be a whole number above 0, not {size!r}")
+        return {**rest, "shape": (sizes["num_blocks"], 32, sizes["block_size"], 8, 128)}
+
+    def run(self, context: Context) -> Sequence[Result]:
+        return run_transfer(
+            self,
+            context,
+            initiator="receiver",
+            open_transfer=partial(self.open_transfer, context),
+            allocate=partial(context.device.allocate, self.shape, self.dtype, self.num_layers),
+            parallelism=self.parallelism,
+            num_slots=self.num_slots,
         )
-    with ExitStack() as stack:
-        rounds = set_up_rounds(case, pair, device, allocate, stack)
-        transfer = stack.enter_context(
-            open_transfer(
-                case,
-                rounds.cache,
-                listen=pair.listen() if pair.role == "sender" else (),
-                options=transport_options(pair.settings, pair.token),
-            )
-        )
-        if pair.role == "receiver":
-            return (_read(rounds, transfer),)
-        _serve(rounds, transfer)
-        return ()
 
+    def name_parts(self) -> list[str]:
+        streams = [f"P{self.parallelism}", f"S{self.num_slots}"]
+        return [*super().name_parts(), *streams, *self._name_ending()]
 
-def _request(round_: Iteration) -> tuple[str, int]:
-    """A round's request id and uuid. The uuid is fresh, and never 0."""
-    return f"round-{round_.number}", round_.seed | 1
-
-
-def _serve(rounds: Rounds, transfer: Transfer) -> None:
-    block_lists = rounds.block_lists()
-
-    def arm(round_: Iteration) -> None:
-        transfer.register_read(*_request(round_), block_lists[round_.buffer_set][0])
-
-    endpoints = tuple((endpoint.address, endpoint.shards) for endpoint in transfer.endpoints)
-    rounds.pair.peer.send(Endpoints(endpoints=endpoints))
-    rounds.follow(arm, settle=lambda round_: transfer.wait(_request(round_)[0]))
-
-
-def _read(rounds: Rounds, transfer: Transfer) -> Result:
-    pair, block_lists = rounds.pair, rounds.block_lists()
-    published = pair.peer.receive(Endpoints).endpoints
-    details: dict[str, JsonValue]
-    if rounds.case.engine == "native":
-        remote = _over_links(pair, [address for address, _ in published])
-        link_count, details = len(pair.links), {"links": pair.describe_links()}
-    else:
-        # TPU Sync chooses its own NICs.
-        remote = [Endpoint(address, shards) for address, shards in published]
-        link_count = len({split_address(address, 1)[0] for address, _ in published})
-        details = {"endpoints": [address for address, _ in published]}
-    hops: list[dict[str, int]] = []
-
-    def read(round_: Iteration) -> None:
-        req_id, uuid = _request(round_)
-        transfer.start_read(req_id, uuid, remote, *block_lists[round_.buffer_set])
-        hops.append(transfer.wait(req_id))
-
-    measurement = rounds.drive(read, peer_arms=True)
-    timed = hops[measurement.warmups :] or hops
-    hop_busy_ns = {hop: round(statistics.median(one[hop] for one in timed)) for hop in timed[0]}
-    return rounds.result(measurement, link_count, transfer.details | details, hop_busy_ns)
-
-
-def _over_links(pair: Pair, addresses: Sequence[str]) -> list[Endpoint]:
-    return [
-        Endpoint(
-            address,
-            local_address=link.local.address,
-            interface=link.interface,
-            numa_node=link.local.numa_node,
-        )
-        for link, address in pair.routes(addresses)
-    ]
+    def set_bytes(self) -> int:
+        staging = self.load_engine().staging_bytes(self, self.parallelism, self.num_slots)
+        return self.payload_bytes + staging

@@ -1,25 +1,84 @@
 """The `dma` benchmark: device to host and back, by an engine and by the framework."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
+from typing import Literal, Self
 
+from pydantic import Field
+
+from raiden_perf.benchmarks.base import EngineTensorCase
 from raiden_perf.devices import BlockSet, Device
-from raiden_perf.engines import Dma, Unsupported, open_dma
-from raiden_perf.model.cases import DmaCase, without_value
+from raiden_perf.engines import Dma, Unsupported, load_engine
+from raiden_perf.engines.framework_copies import open_framework_copies
+from raiden_perf.model.cases import (
+    BANDWIDTH,
+    BASELINES,
+    Count,
+    DtypeField,
+    without_value,
+)
+from raiden_perf.model.geometry import LayerShape
 from raiden_perf.model.members import Role
 from raiden_perf.model.results import Result
 from raiden_perf.model.series import Slot
 from raiden_perf.timing.caches import plan_caches
-from raiden_perf.timing.loop import Iteration, TimedCall, measure, to_result
+from raiden_perf.timing.context import Context
+from raiden_perf.timing.loop import Iteration, TimedCall, to_result
 
-_METRICS = ("d2h_bandwidth", "h2d_bandwidth")
+
+class DmaCase(EngineTensorCase):
+    """Device to host and back, beside the framework's own copies."""
+
+    roles = ("sender", "receiver")
+    metrics = {
+        "d2h_bandwidth": BANDWIDTH._replace(hop="d2h"),
+        "h2d_bandwidth": BANDWIDTH._replace(hop="h2d"),
+    }
+    operation = "dma"
+
+    benchmark: Literal["dma"] = "dma"
+    dtype: DtypeField = "bf16"
+    shape: LayerShape = (16, 128, 8, 2, 128)
+    num_layers: Count = 64
+    baselines: bool = Field(
+        default=True,
+        description="Measure the framework's own copies too. They move whole tensors, so not with "
+        "scatter.",
+    )
+
+    def run(self, context: Context) -> Sequence[Result]:
+        return _run(self, context)
+
+    def subject_modules(self, engine: str) -> Sequence[str]:
+        return [self.framework] if engine in BASELINES else super().subject_modules(engine)
+
+    @property
+    def engines(self) -> tuple[str, ...]:
+        return (self.engine, *(BASELINES if self.baselines and not self.scatter else ()))
+
+    def without_controls(self) -> Self:
+        return self.model_copy(update={"baselines": False})
+
+    def _slots(self, side: Role) -> list[Slot]:
+        return [
+            self.slot(metric, side, engine) for engine in self.engines for metric in self.metrics
+        ]
+
+    def name_parts(self) -> list[str]:
+        return [*super().name_parts(), *self._name_ending()]
+
+    def set_bytes(self) -> int:
+        # Each engine has a cache on both ends, and JAX's copies make new ones beside the old.
+        caches = 2 + (4 if self.framework == "jax" else 2) * (len(self.engines) - 1)
+        # When they rotate, each direction has sets of its own.
+        return (2 if self.rotates else 1) * caches * self.payload_bytes
 
 
-def run_dma(
-    case: DmaCase, device: Device, role: Role, timeout_s: float = 120.0
-) -> tuple[Result, ...]:
+def _run(case: DmaCase, context: Context) -> tuple[Result, ...]:
     """Measure both directions of all the case's engines, in turns."""
+    device, role = context.device, context.role
     results: dict[Slot, Result] = {}
-    steps: dict[Slot, TimedCall] = {}
+    calls: dict[Slot, TimedCall] = {}
     engines: dict[str, Dma] = {}
     # An accelerator's caches see one end of a copy, and the host's see the other.
     touched_bytes = case.payload_bytes * (2 if device.platform == "cpu" else 1)
@@ -27,29 +86,32 @@ def run_dma(
         caches = stack.enter_context(plan_caches(case, touched_bytes, device))
         # Sets are prepared ahead when they rotate, so then each direction needs its own.
         first_h2d_set = caches.sets if caches.sets > 1 else 0
+        sets, timeout_s = first_h2d_set + caches.sets, context.settings.peer_timeout_s
         for name in case.engines:
-            slots = [case.slot(metric, role, name) for metric in _METRICS]
+            slots = [case.slot(metric, role, name) for metric in case.metrics]
             try:
-                engine = open_dma(name, case, device, first_h2d_set + caches.sets, timeout_s)
+                engine = open_dma(name, case, device, sets, timeout_s)
             except Unsupported as reason:
                 results |= {slot: _unsupported(case, slot, device, str(reason)) for slot in slots}
                 continue
             engines[name] = stack.enter_context(engine)
-            steps.update(zip(slots, dma_steps(engine, device, first_h2d_set), strict=True))
-        measurements = measure(list(steps.values()), case.sampling, caches)
-        for slot, measurement in zip(steps, measurements, strict=True):
-            results[slot] = to_result(
-                case,
-                slot,
-                measurement,
-                platform=device.platform,
-                hardware=device.hardware,
-                details=engines[slot.engine].details,
-            )
+            calls.update(zip(slots, dma_calls(engine, device, first_h2d_set), strict=True))
+        for slot, measurement in context.measure(case, calls, caches).items():
+            details = engines[slot.engine].details
+            results[slot] = to_result(case, slot, measurement, **context.place, details=details)
     return tuple(results[slot] for slot in case.slots(role))
 
 
-def dma_steps(engine: Dma, device: Device, first_h2d_set: int = 0) -> tuple[TimedCall, TimedCall]:
+def open_dma(name: str, case: DmaCase, device: Device, sets: int, timeout_s: float) -> Dma:
+    """One of the case's engines. Raises Unsupported for one that the platform lacks."""
+    if name in BASELINES:
+        return open_framework_copies(case, device, sets, pinned=name == "pinned")
+    engine = load_engine(name, case.options)
+    engine.require(device)
+    return engine.open_dma(case, device, sets, timeout_s)
+
+
+def dma_calls(engine: Dma, device: Device, first_h2d_set: int = 0) -> tuple[TimedCall, TimedCall]:
     """The engine's D2H and H2D, each with the checks that prove that it was a copy."""
     checks = _RoundTripChecks(engine) if engine.host_set(0) is None else _DirectChecks(engine)
 

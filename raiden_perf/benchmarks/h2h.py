@@ -1,55 +1,91 @@
 """Host memory to host memory, with no framework: the wire's ceiling. The sender pushes."""
 
-from contextlib import ExitStack
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Literal
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue, model_validator
 
-from raiden_perf import _native
-from raiden_perf.coordination.messages import Endpoints
-from raiden_perf.coordination.pair import Pair, transport_options
+from raiden_perf import native
+from raiden_perf.benchmarks.base import EngineCase
 from raiden_perf.devices import HostCache
-from raiden_perf.model.cases import H2hCase
+from raiden_perf.model.cases import (
+    BANDWIDTH,
+    DTYPE_BYTES,
+    MIB,
+    Count,
+    Streams,
+)
 from raiden_perf.model.results import Result
-from raiden_perf.timing.transfers import Rounds, set_up_rounds
+from raiden_perf.timing.context import Context
+from raiden_perf.timing.transfers import run_transfer
 
 
-def run_h2h(case: H2hCase, pair: Pair) -> tuple[Result, ...]:
-    """One side's part. The sender, which holds the clock, returns the result."""
+class H2hCase(EngineCase):
+    """Host memory to host memory: the wire's ceiling."""
 
-    def allocate(sets: int) -> HostCache:
-        geometry = (case.num_layers, sets * case.num_blocks, case.block_size)
-        return HostCache(_native.BlockCache.allocate(*geometry, pair.numa_nodes), sets)
+    paired = True
+    metrics = {"bandwidth": BANDWIDTH._replace(hop="wire")}
+    operation = "push"
+    shorthands = {"dtype": (str, "Of the cache of --model.")}
+    # As TPU Sync's runner does.
+    samples_by_hand = 50
 
-    with ExitStack() as stack:
-        rounds = set_up_rounds(case, pair, None, allocate, stack)
-        memory = rounds.cache.memory
-        assert memory is not None
-        options = transport_options(pair.settings, pair.token, busy_poll=case.busy_poll)
-        if pair.role == "receiver":
-            with _native.BlockServer(memory, pair.listen(), options) as server:
-                server.arm(push=True)
-                pair.peer.send(Endpoints(endpoints=tuple((text, ()) for text in server.endpoints)))
-                rounds.follow()
-            return ()
-        links = pair.native_links([text for text, _ in pair.peer.receive(Endpoints).endpoints])
-        with _native.BlockClient(memory, links, case.parallelism, options) as client:
-            return (_push(rounds, client),)
+    benchmark: Literal["h2h"] = "h2h"
+    framework: None = None
+    num_layers: Count = 32
+    num_blocks: Count = Field(default=64, description="In a layer.")
+    block_size: Count = Field(default=MIB, description="In bytes.")
+    parallelism: Streams = 1
+    busy_poll: bool = Field(default=False, description="Spin before sleeping.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_dtype(cls, data: Any) -> Any:
+        if isinstance(data, dict) and "dtype" in data:
+            raise ValueError("h2h moves bytes, so --dtype needs --model")
+        return data
+
+    @classmethod
+    def layer_fields(cls, shape: tuple[int, ...], dtype: str) -> dict[str, Any]:
+        return {"num_blocks": shape[0], "block_size": math.prod(shape[1:]) * DTYPE_BYTES[dtype]}
+
+    def run(self, context: Context) -> Sequence[Result]:
+        def allocate(sets: int) -> HostCache:
+            assert context.pair is not None
+            geometry = (self.num_layers, sets * self.num_blocks, self.block_size)
+            return HostCache(native.BlockCache.allocate(*geometry, context.pair.numa_nodes), sets)
+
+        return run_transfer(
+            self,
+            context,
+            initiator="sender",
+            open_transfer=partial(self.open_transfer, context),
+            allocate=allocate,
+            parallelism=self.parallelism,
+            busy_poll=self.busy_poll,
+        )
+
+    @property
+    def block_bytes(self) -> int:
+        return self.block_size
+
+    @property
+    def payload_bytes(self) -> int:
+        return self.num_layers * self.num_blocks * self.block_size
+
+    @property
+    def parameters(self) -> dict[str, JsonValue]:
+        return super().parameters | {"block_bytes": self.block_bytes}
+
+    def name_parts(self) -> list[str]:
+        blocks = f"{_exact_size(self.block_size)}x{self.num_blocks}"
+        polling = ["busypoll"] if self.busy_poll else []
+        streams = f"P{self.parallelism}"
+        return [blocks, f"L{self.num_layers}", streams, *polling, *self._name_ending()]
 
 
-def _push(rounds: Rounds, client: _native.BlockClient) -> Result:
-    block_lists = rounds.block_lists()
-    reports: list[_native.TransferReport] = []
-    # `push` returns when the receiver has counted the last byte.
-    measurement = rounds.drive(
-        lambda round_: reports.append(client.push(*block_lists[round_.buffer_set])), peer_arms=False
-    )
-    last = reports[-1]
-    details: dict[str, JsonValue] = {
-        "links": rounds.pair.describe_links(),
-        "link_bytes": list(last.link_bytes),
-        "streams": last.streams,
-        "send_path": last.send_path,
-        "congestion_control": client.congestion_control,
-        "numa_bound": client.numa_bound,
-    }
-    return rounds.result(measurement, len(rounds.pair.links), details)
+def _exact_size(nbytes: int) -> str:
+    units = (("GiB", 2**30), ("MiB", MIB), ("KiB", 2**10), ("B", 1))
+    return next(f"{nbytes // size}{unit}" for unit, size in units if nbytes % size == 0)

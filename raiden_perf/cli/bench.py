@@ -11,17 +11,17 @@ from typer import Option
 
 from raiden_perf.bench.by_hand import OneSide, open_checked_device, run_by_hand
 from raiden_perf.bench.telemetry import append_to_log, telemetry_line
+from raiden_perf.benchmarks.dma import DmaCase
 from raiden_perf.cli.bench_flags import (
     AbslCommand,
-    Blocks,
     Common,
-    EngineOption,
+    DeviceOption,
+    Fields,
     JaxProcesses,
     Peering,
-    Tensors,
-    with_groups,
+    with_flags,
 )
-from raiden_perf.cli.bench_input import choose_cases, given, parse_shape, worker_settings
+from raiden_perf.cli.bench_input import choose_cases, worker_settings
 from raiden_perf.cli.bench_output import plan_table, print_case
 from raiden_perf.cli.common import print_json, stderr, stdout
 from raiden_perf.coordination.addresses import join_address, split_address
@@ -30,33 +30,26 @@ from raiden_perf.devices import check_device
 from raiden_perf.devices.host import bind_to_numa_node
 from raiden_perf.errors import RunError, UsageError
 from raiden_perf.model.base import parse
-from raiden_perf.model.cases import BASELINES, Case, DmaCase
+from raiden_perf.model.cases import BASELINES, Case, benchmark_names, case_type
 from raiden_perf.model.members import Role
 from raiden_perf.model.results import Result, ResultDocument
 
 TOKEN_VARIABLE = "RAIDEN_PERF_TOKEN"
+_CONTROL_PORT = 50051
 
 app = typer.Typer(no_args_is_help=True, help="Run one benchmark, with no Airflow and no database.")
 
 
-@app.command("dma", cls=AbslCommand)
-@with_groups
 def dma(
-    tensors: Tensors,
-    blocks: Blocks,
+    fields: Fields,
     common: Common,
-    engine: EngineOption = "native",
-    shape: Annotated[
-        str | None, Option(help="Of a layer, blocks first. Default: 16,128,8,2,128.")
-    ] = None,
+    device: DeviceOption = "cpu",
     telemetry_log_path: Annotated[
         Path | None, Option(help="Append a line of TPU Sync's JSONL for each case.")
     ] = None,
     locality: Annotated[str, Option(help="A label for that line.")] = "default",
 ) -> None:
-    """Device to host and back, beside the framework's own copies."""
-    fields = given(blocks, framework=tensors.framework, dtype=tensors.dtype, engine=engine)
-    cases = choose_cases("dma", fields | given(shape=parse_shape(shape)), common)
+    cases = choose_cases("dma", fields, common)
 
     def record(case: Case, results: Sequence[Result]) -> None:
         if telemetry_log_path is not None and isinstance(case, DmaCase):
@@ -64,48 +57,30 @@ def dma(
 
     if telemetry_log_path is not None and not common.dry_run:
         append_to_log(telemetry_log_path, "")
-    _run(cases, common, tensors.device, record=record)
+    _run(cases, common, device, record=record)
 
 
-@app.command("h2h", cls=AbslCommand)
-@with_groups
 def h2h(
-    blocks: Blocks,
+    fields: Fields,
     peering: Peering,
     common: Common,
-    block_size: Annotated[int | None, Option(help="In bytes. Default: 1048576.")] = None,
-    num_blocks: Annotated[int | None, Option(help="In a layer. Default: 64.")] = None,
-    dtype: Annotated[str | None, Option(help="Of the cache of --model.")] = None,
     peer_control_ip: Annotated[str, Option(help="--peer, but a receiver ignores it.")] = "",
-    busy_poll: Annotated[bool, Option("--busy-poll", help="Spin before sleeping.")] = False,
 ) -> None:
-    """Host memory to host memory: the wire's ceiling."""
-    fields = given(blocks, block_size=block_size, num_blocks=num_blocks, dtype=dtype)
-    fields |= given(parallelism=peering.parallelism, busy_poll=busy_poll)
     cases = choose_cases("h2h", fields, common)
     if peering.role and not peering.data:
         peering = replace(peering, data_interface=ALL)
     if peer_control_ip and peering.role != "receiver":
         peering = replace(peering, peer=peer_control_ip)
-    _run(cases, common, "cpu", peering, _one_side(peering, default_port=9999))
+    side = _one_side(peering, default_port=9999)
+    _run(cases, common, "cpu", peering, side and replace(side, calls_if_port_is_taken=True))
 
 
-@app.command("d2d-read", cls=AbslCommand)
-@app.command("d2d_read", cls=AbslCommand, hidden=True)
-@with_groups
 def d2d_read(
-    tensors: Tensors,
-    blocks: Blocks,
+    fields: Fields,
     peering: Peering,
     processes: JaxProcesses,
     common: Common,
-    engine: EngineOption = "native",
-    num_blocks: Annotated[int | None, Option(help="In a layer. Default: 512.")] = None,
-    block_size: Annotated[
-        int | None, Option(help="A layer is (num_blocks, 32, block_size, 8, 128). Default: 2.")
-    ] = None,
-    shape: Annotated[str | None, Option(help="Of a layer, in place of those two.")] = None,
-    num_slots: Annotated[int | None, Option(help="Staging slots. Default: 2.")] = None,
+    device: DeviceOption = "cpu",
     enable_metrics: Annotated[
         bool, Option("--enable-metrics", help="Switch on TPU Sync's own telemetry.")
     ] = False,
@@ -117,15 +92,11 @@ def d2d_read(
         ),
     ] = False,
 ) -> None:
-    """The receiver's device reads the sender's."""
-    fields = given(blocks, framework=tensors.framework, dtype=tensors.dtype, engine=engine)
-    fields |= given(shape=parse_shape(shape), num_blocks=num_blocks, block_size=block_size)
-    fields |= given(parallelism=peering.parallelism, num_slots=num_slots)
     cases = choose_cases("d2d_read", fields, common)
     # As in TPU Sync's scripts, the sender always listens.
     if peering.role == "sender":
         peering = replace(peering, peer=None)
-    side = _one_side(peering, default_port=50051)
+    side = _one_side(peering, _CONTROL_PORT)
     if side and side.role == "receiver" and side.peer_host is None:
         raise UsageError("the receiver needs --peer, the sender's HOST:PORT")
     if upstream_coordination:
@@ -134,27 +105,46 @@ def d2d_read(
         side = replace(side, serves_upstream=True)
     if enable_metrics:
         os.environ["ENABLE_RAIDEN_METRICS"] = "true"
-        if engine != "tpu_sync":
+        if cases[0].engine != "tpu_sync":
             stderr.print("warning: --enable-metrics does nothing without --engine tpu_sync")
     if processes != JaxProcesses() and not common.dry_run:
-        _start_jax_distributed(processes, tensors, side)
-    _run(cases, common, tensors.device, peering, side)
+        _start_jax_distributed(processes, cases[0].framework, device, side)
+    _run(cases, common, device, peering, side)
 
 
-@app.command("attention", cls=AbslCommand)
-@with_groups
-def attention(
-    tensors: Tensors,
-    common: Common,
-    seq_len: Annotated[int | None, Option(help="Tokens in the cache. Default: 1024.")] = None,
-    num_heads: Annotated[int | None, Option(help="Of the query. Default: 32.")] = None,
-    num_kv_heads: Annotated[int | None, Option(help="Default: as many as the query's.")] = None,
-    head_dim: Annotated[int | None, Option(help="Default: 128.")] = None,
-) -> None:
-    """Decode attention over a KV cache."""
-    fields = given(framework=tensors.framework, dtype=tensors.dtype, seq_len=seq_len)
-    fields |= given(num_heads=num_heads, num_kv_heads=num_kv_heads, head_dim=head_dim)
-    _run(choose_cases("attention", fields, common), common, tensors.device)
+#: These have the flags of TPU Sync's scripts too.
+_LIKE_TPU_SYNCS_SCRIPTS: dict[str, Callable[..., None]] = {
+    command.__name__: command for command in (dma, h2h, d2d_read)
+}
+
+
+def _command(benchmark: str) -> Callable[..., None]:
+    def alone(fields: Fields, common: Common, device: DeviceOption = "cpu") -> None:
+        _run(choose_cases(benchmark, fields, common), common, device)
+
+    def paired(
+        fields: Fields, peering: Peering, common: Common, device: DeviceOption = "cpu"
+    ) -> None:
+        side = _one_side(peering, _CONTROL_PORT)
+        _run(choose_cases(benchmark, fields, common), common, device, peering, side)
+
+    def broken() -> None:
+        """Its plug-in does not load; run it to see why."""
+        case_type(benchmark)
+
+    try:
+        kind = case_type(benchmark)
+    except UsageError:
+        return broken
+    plain: Callable[..., None] = paired if kind.paired else alone
+    return with_flags(kind, _LIKE_TPU_SYNCS_SCRIPTS.get(benchmark, plain))
+
+
+def _add_commands() -> None:
+    for benchmark in benchmark_names():
+        command, dashed = _command(benchmark), benchmark.replace("_", "-")
+        for name in dict.fromkeys((dashed, benchmark)):
+            app.command(name, cls=AbslCommand, hidden=name != dashed)(command)
 
 
 def _one_side(peering: Peering, default_port: int) -> OneSide | None:
@@ -174,14 +164,16 @@ def _one_side(peering: Peering, default_port: int) -> OneSide | None:
     )
 
 
-def _start_jax_distributed(processes: JaxProcesses, tensors: Tensors, side: OneSide | None) -> None:
+def _start_jax_distributed(
+    processes: JaxProcesses, framework: str | None, device: str, side: OneSide | None
+) -> None:
     if processes.num_processes != 1 or processes.process_index not in (-1, 0):
         raise UsageError("each side is one process: use --num-processes 1 and --process-index 0")
     if processes.process_index == -1:
         return
-    if tensors.framework != "jax" or side is None or processes.coordinator is None:
+    if framework != "jax" or side is None or processes.coordinator is None:
         raise UsageError("--process-index needs --framework jax, --role and --coordinator")
-    check_device("jax", tensors.device)
+    check_device("jax", device)
     import jax
 
     jax.distributed.initialize(processes.coordinator, num_processes=1, process_id=0)
@@ -248,3 +240,6 @@ def _require_success(results: Sequence[Result]) -> None:
     ]
     if bad:
         raise RunError(f"{bad[0].benchmark} {bad[0].case_name} is {bad[0].status}: {bad[0].reason}")
+
+
+_add_commands()

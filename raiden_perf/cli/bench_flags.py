@@ -1,7 +1,4 @@
-"""The flags of `raiden-perf bench`, in groups that its commands share.
-
-A flag that is None was not given, and the case's own default holds.
-"""
+"""The flags of `raiden-perf bench`, in groups that its commands share."""
 
 import dataclasses
 import inspect
@@ -13,7 +10,9 @@ from typing import Annotated, Any
 from typer import Option
 from typer.core import TyperCommand
 
+from raiden_perf.cli.case_flags import case_flags
 from raiden_perf.cli.common import JsonOption
+from raiden_perf.model.cases import BaseCase
 
 
 @dataclass(frozen=True)
@@ -55,36 +54,9 @@ class Common:
     numa_node: Annotated[int, Option(help="Run on this node's cores and memory; -1 is any.")] = -1
 
 
-@dataclass(frozen=True)
-class Tensors:
-    framework: Annotated[
-        str | None, Option(metavar="numpy|jax|torch", help="Default: numpy; torch for attention.")
-    ] = None
-    device: Annotated[
-        str, Option(help="cpu; tpu or gpu with jax; tpu, xla or cuda with torch.")
-    ] = "cpu"
-    dtype: Annotated[
-        str | None,
-        Option(
-            metavar="bf16|fp16|fp32|int32|fp8",
-            help="Default: bf16 for dma, fp32 for d2d-read, fp16 for attention.",
-        ),
-    ] = None
-
-
-@dataclass(frozen=True)
-class Blocks:
-    num_layers: Annotated[
-        int | None, Option(help="Default: 64 for dma, 32 for h2h, 8 for d2d-read.")
-    ] = None
-    scatter: Annotated[
-        bool, Option("--scatter", help="Move the blocks in shuffled order, as a paged cache does.")
-    ] = False
-    model: Annotated[
-        str | None,
-        Option(help="Take the geometry from a model: a config.json, or a name such as llama-3-8b."),
-    ] = None
-    tokens: Annotated[int | None, Option(help="The tokens in that model's cache.")] = None
+DeviceOption = Annotated[str, Option(help="cpu; tpu or gpu with jax; tpu, xla or cuda with torch.")]
+#: The fields of the case that the user has set.
+Fields = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -118,7 +90,6 @@ class Peering:
     ] = ""
     data_ip: Annotated[str, Option(help="The same, by their addresses.")] = ""
     data_port: Annotated[int, Option(min=0, max=65535, help="0 is any free port.")] = 0
-    parallelism: Annotated[int | None, Option(help="Streams on each link. Default: 1.")] = None
     congestion_control: Annotated[str | None, Option(help="Default: the system's.")] = None
     timeout_s: Annotated[
         float, Option(help="How long to wait for the other side, and for one transfer.")
@@ -145,31 +116,32 @@ class JaxProcesses:
     num_processes: Annotated[int, Option(help="Only 1, as in TPU Sync's script.")] = 1
 
 
-EngineOption = Annotated[
-    str, Option(metavar="native|tpu_sync", help="Our C++ engine, or TPU Sync's KVCacheManager.")
-]
-
-
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of each dataclass parameter as flags, and fill the dataclass."""
-    declared = inspect.signature(command).parameters
+def with_flags(kind: type[BaseCase], command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of the case, and of each dataclass parameter, as flags."""
+    declared = dict(inspect.signature(command).parameters)
+    del declared["fields"]
     groups = {
         name: parameter.annotation
         for name, parameter in declared.items()
         if isinstance(parameter.annotation, type) and dataclasses.is_dataclass(parameter.annotation)
     }
-    flat = [parameter for name, parameter in declared.items() if name not in groups]
+    flat = {name: parameter for name, parameter in declared.items() if name not in groups}
     for group in groups.values():
-        flat += inspect.signature(group).parameters.values()
+        flat |= inspect.signature(group).parameters
+    # A field with the name of a common flag can be set only in a suite.
+    of_case = [flag for flag in case_flags(kind) if flag.key not in flat]
+    parameters = [*(flag.parameter for flag in of_case), *flat.values()]
 
     def run(**flags: Any) -> None:
         for name, group in groups.items():
             flags[name] = group(*(flags.pop(field.name) for field in dataclasses.fields(group)))
-        command(**flags)
+        given = {flag: value for flag in of_case if (value := flags.pop(flag.key)) is not None}
+        values = {flag.key: flag.read(value) for flag, value in given.items()}
+        command(fields={key: each for key, each in values.items() if each is not None}, **flags)
 
-    run.__dict__["__signature__"] = inspect.Signature(flat)
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
-    run.__doc__ = command.__doc__
+    run.__dict__["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    run.__doc__ = kind.__doc__
     return run
 
 

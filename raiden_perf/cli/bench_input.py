@@ -1,47 +1,31 @@
 """From the flags of `raiden-perf bench` to cases and settings."""
 
 import re
-from dataclasses import asdict
 from typing import Any
 
-from raiden_perf.cli.bench_flags import Blocks, Common, Peering
+from raiden_perf.cli.bench_flags import Common, Peering
 from raiden_perf.errors import UsageError
 from raiden_perf.model.base import parse
-from raiden_perf.model.cases import CASE_TYPES, Case, Dtype
+from raiden_perf.model.cases import Case, Dtype, case_type
 from raiden_perf.model.pools import Framework, WorkerSettings
 from raiden_perf.model.serving import with_geometry
 from raiden_perf.model.suites import Suite, load_suite
 
 #: With `--suite`, these flags choose among its cases.
 _SELECTORS = ("framework", "engine", "dtype")
-# TPU Sync's runner takes this many.
-_H2H_SAMPLES = 50
 
 
-def given(blocks: Blocks | None = None, **flags: Any) -> dict[str, Any]:
-    """The case's fields that the user set."""
-    flags |= asdict(blocks) if blocks else {}
-    return {key: value for key, value in flags.items() if value is not None and value is not False}
-
-
-def parse_shape(text: str | None) -> tuple[int, ...] | None:
-    if text is None:
-        return None
-    sizes = [size for size in re.split(r"[,x\s]", text.strip("()[] ")) if size]
-    if len(sizes) < 2 or not all(size.isdecimal() for size in sizes):
-        raise UsageError(f"--shape takes two or more sizes, such as 16,128,8,2,128, not '{text}'")
-    return tuple(map(int, sizes))
+def given(**flags: Any) -> dict[str, Any]:
+    return {key: value for key, value in flags.items() if value is not None}
 
 
 def choose_cases(benchmark: str, fields: dict[str, Any], common: Common) -> tuple[Case, ...]:
     source = f"bench {benchmark.replace('_', '-')}"
-    kind = CASE_TYPES[benchmark]
+    kind = case_type(benchmark)
     if common.suite is None:
         if common.filters:
             raise UsageError("--filter chooses among the cases of --suite, so give that too")
-        if benchmark == "h2h" and "dtype" in fields and "model" not in fields:
-            raise UsageError("h2h moves bytes, so --dtype needs --model")
-        sampling = {"min_samples": _H2H_SAMPLES} if benchmark == "h2h" else {}
+        sampling = {"min_samples": kind.samples_by_hand}
         tables = [with_geometry({"benchmark": benchmark, "sampling": sampling, **fields})]
     else:
         tables = _from_suite(benchmark, fields, common.suite)
@@ -76,19 +60,21 @@ def worker_settings(framework: str | None, device: str, peering: Peering) -> Wor
 def _from_suite(benchmark: str, fields: dict[str, Any], name: str) -> list[dict[str, Any]]:
     if others := sorted(fields.keys() - set(_SELECTORS)):
         raise UsageError(f"a suite sets --{others[0].replace('_', '-')}; use --filter to choose")
-    wanted = {"framework": CASE_TYPES[benchmark].model_fields["framework"].default, **fields}
+    wanted = {"framework": case_type(benchmark).model_fields["framework"].default, **fields}
     for key, kind in (("framework", Framework), ("dtype", Dtype)):
         if key in fields:
             wanted[key] = parse(kind, fields[key], f"--{key}")
     tables = [
         table
         for case in load_suite(name).all_cases
-        if case.benchmark == benchmark and wanted.items() <= (table := case.model_dump()).items()
+        if case.benchmark == benchmark
+        and wanted.items() <= (table := case.model_dump(by_alias=True)).items()
     ]
     if not tables:
         choice = "".join(f", {key} {value}" for key, value in wanted.items() if value)
-        needs_tensors = wanted.get("engine") == "tpu_sync" and wanted["framework"] == "numpy"
-        advice = "; add --framework jax or torch" if needs_tensors else ""
+        taken = case_type(benchmark).frameworks_for(wanted)
+        names = " or ".join(map(str, taken))
+        advice = "" if wanted["framework"] in taken else f"; add --framework {names}"
         raise UsageError(f"the suite {name} has no case of {benchmark}{choice}{advice}")
     return tables
 

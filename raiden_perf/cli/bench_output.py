@@ -3,13 +3,16 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from rich.table import Table
+from rich.table import Column, Table
+from rich.text import Text
 
 from raiden_perf.cli.common import stdout
-from raiden_perf.model.cases import Case, TensorCase
+from raiden_perf.model.cases import Case
+from raiden_perf.model.geometry import TensorCase
 from raiden_perf.model.results import Result
-from raiden_perf.model.units import format_bytes, format_time
+from raiden_perf.model.units import format_bytes, format_time, format_value
 from raiden_perf.model.words import counted
+from raiden_perf.report.text import one_line
 
 
 def plan_table(cases: Sequence[Case]) -> Table:
@@ -32,8 +35,14 @@ def print_case(case: Case, results: Sequence[Result]) -> None:
         first = measured[0]
         link = f" over {first.link}" if first.link else ""
         place = f"on {first.hardware}{link}"
-        stdout.print(f"{format_bytes(case.payload_bytes)} {place}, verified", soft_wrap=True)
-        stdout.print(_table(measured))
+        size = f"{format_bytes(case.payload_bytes)} " if case.payload_bytes else ""
+        checked = "verified" if all(result.verified for result in measured) else "not verified"
+        stdout.print(f"{size}{place}, {checked}", soft_wrap=True)
+        has_rates = any(result.unit == "B/s" and result.summary for result in measured)
+        stdout.print(_rates_table(measured) if has_rates else _values_table(measured))
+        if (subject := first.subject) and subject.name != "raiden-perf":
+            name = f"{subject.name} {subject.version}".strip()
+            stdout.print(one_line(f"{name}, from {subject.origin}"), soft_wrap=True)
         if isinstance(case, TensorCase) and first.platform == "cpu":
             stdout.print("a CPU figure: the device is host memory; --device chooses an accelerator")
     notes = [note for result in results for note in _notes(result)]
@@ -42,7 +51,15 @@ def print_case(case: Case, results: Sequence[Result]) -> None:
     stdout.print()
 
 
-def _table(results: Sequence[Result]) -> Table:
+def _values_table(results: Sequence[Result]) -> Table:
+    table = Table("metric", Column("value", justify="right"), box=None, pad_edge=False)
+    for result in results:
+        cells = (result.metric, format_value(result.value, result.unit))
+        table.add_row(*(Text(one_line(cell)) for cell in cells))
+    return table
+
+
+def _rates_table(results: Sequence[Result]) -> Table:
     table = Table("engine", box=None, pad_edge=False)
     for heading in ("GB/s", "Gbps", "median", "±95%", "p90", "p99", "samples"):
         table.add_column(heading, justify="right", no_wrap=True)
@@ -66,7 +83,7 @@ def _table(results: Sequence[Result]) -> Table:
 
 def _notes(result: Result) -> Iterator[str]:
     if result.status != "ok":
-        yield f"{result.engine} is {result.status}: {result.reason}"
+        yield one_line(f"{result.engine or result.case_name} is {result.status}: {result.reason}")
     if result.hop_busy_ns:
         hops = (f"{hop} {_duration(busy_ns)}" for hop, busy_ns in result.hop_busy_ns.items())
         yield f"busy: {', '.join(hops)}"

@@ -43,15 +43,18 @@ class PortTakenError(RunError):
 
 
 class Listener:
-    """Takes the first caller that proves the token, and refuses all others."""
+    """Takes the first callers that prove the token, and refuses all others."""
 
-    def __init__(self, host: str, port: int, terms: Terms) -> None:
+    def __init__(self, host: str, port: int, terms: Terms, callers: int = 1) -> None:
         """Listen at once. An empty host is every address, and port 0 any free one."""
         self._terms = terms
         self._arrivals: queue.SimpleQueue[Peer | None] = queue.SimpleQueue()
-        self._vacancy = threading.Lock()
+        self._vacancy = threading.Semaphore(callers)
+        self._is_answering = False
         self._refusal = ""
-        self._server = grpc.server(ThreadPoolExecutor(_MAX_THREADS), options=terms.grpc_options)
+        self._server = grpc.server(
+            ThreadPoolExecutor(_MAX_THREADS + callers), options=terms.grpc_options
+        )
         converse = grpc.stream_stream_rpc_method_handler(
             self._converse, Frame.FromString, Frame.SerializeToString
         )
@@ -63,8 +66,10 @@ class Listener:
         self._server.add_generic_rpc_handlers([service])
 
     def accept(self, timeout_s: float) -> Peer | None:
-        """Begin to answer, and wait for the peer. None if `give_up` came first."""
-        self._server.start()
+        """Begin to answer, and wait for the next peer. None if `give_up` came first."""
+        if not self._is_answering:
+            self._is_answering = True
+            self._server.start()
         try:
             return self._arrivals.get(timeout=timeout_s)
         except queue.Empty:

@@ -1,18 +1,18 @@
-"""What the two sides tell each other, in the order in which they do."""
+"""What members tell each other, in the order in which they do."""
 
 from typing import Literal
 
-from pydantic import JsonValue
+from pydantic import ConfigDict, JsonValue
 
 from raiden_perf.coordination.nics import NicOffer
 from raiden_perf.model.base import Model
 from raiden_perf.model.jobs import Finding
-from raiden_perf.model.members import Role
+from raiden_perf.model.members import Member
 from raiden_perf.model.results import Result
 
 
 class Hello(Model):
-    role: Role
+    member: Member
     #: Each case without its sampling, which only the side that holds the clock needs.
     cases: tuple[dict[str, JsonValue], ...]
     nics: NicOffer
@@ -22,6 +22,7 @@ class Hello(Model):
 
 
 class Findings(Model):
+    member: Member
     findings: tuple[Finding, ...]
 
 
@@ -43,14 +44,22 @@ class Allocated(Model):
     shards: int
 
 
-class Endpoints(Model):
-    """Where a side listens for data, and the shards that each address serves."""
+class Handshake(Model):
+    """What an engine tells its other side."""
 
-    endpoints: tuple[tuple[str, tuple[int, ...]], ...]
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    data: bytes
+
+
+class Endpoints(Model):
+    """Where a side listens for the preflight's data."""
+
+    addresses: tuple[str, ...]
 
 
 class Request(Model):
-    """The side that holds the clock asks the other for its part of a round."""
+    """The side that holds the clock asks the other for its part of an iteration."""
 
     action: Literal["prepare", "arm", "check"]
     number: int
@@ -68,3 +77,5 @@ class CaseReport(Model):
 
     results: tuple[Result, ...] = ()
     error: str = ""
+    #: The versions of all that this side loaded, the subject among them.
+    loaded: dict[str, str] = {}

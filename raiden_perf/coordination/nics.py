@@ -4,14 +4,17 @@ import ipaddress
 import itertools
 import socket
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+from pydantic import JsonValue
 
 from raiden_perf.coordination.addresses import is_ip
 from raiden_perf.errors import UsageError, suggest
 from raiden_perf.model.base import Model
+from raiden_perf.model.members import Role, other_role
 
 #: In place of the interfaces' names: every NIC that shares a subnet with one of the peer's.
 ALL = "all"
@@ -46,6 +49,25 @@ class NicOffer(Model):
 class NicPair(NamedTuple):
     sender: Nic
     receiver: Nic
+
+
+@dataclass(frozen=True)
+class DataLink:
+    local: Nic
+    remote: Nic
+    #: Whether streams must leave through `local`, whatever the routes say.
+    pinned: bool
+
+    @property
+    def interface(self) -> str:
+        return self.local.name if self.pinned else ""
+
+
+def describe_links(role: Role, links: Sequence[DataLink]) -> list[JsonValue]:
+    return [
+        {role: link.local.model_dump(), other_role(role): link.remote.model_dump()}
+        for link in links
+    ]
 
 
 def offer_nics(wanted: Sequence[str], control_address: str) -> NicOffer:

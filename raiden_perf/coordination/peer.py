@@ -92,9 +92,16 @@ class Peer:
     def exchange(self, message: M) -> M:
         """Swap messages of one kind, dropping any others before it, which puts both in step."""
         self.send(message)
-        while not self.next_is(type(message)):
+        return self.skip_to(type(message))
+
+    def skip_to(self, kind: type[M]) -> M:
+        while not self.next_is(kind):
             self._next = None
-        return self.receive(type(message))
+        return self.receive(kind)
+
+    def has_spoken(self) -> bool:
+        """Whether `receive` would return or raise at once."""
+        return self._next is not None or not self._inbox.empty()
 
     def close(self) -> None:
         """Deliver what was sent, and hang up."""

@@ -1,5 +1,7 @@
 """A KV cache, wherever it lives, and the filling and checking of its blocks."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias
@@ -8,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 from pydantic import JsonValue
 
-from raiden_perf import _native
+from raiden_perf import native
 
 BlockIds: TypeAlias = npt.NDArray[np.uint32]
 #: Some blocks of one layer, in the shape (blocks, bytes of a block).
@@ -33,11 +35,11 @@ class Cache:
         self.sets = sets
         self.shards = shards
         #: The tensors' own memory where a pointer reaches it. Otherwise use `read` and `write`.
-        self.memory: _native.BlockCache | None = None
+        self.memory: native.BlockCache | None = None
         self.details: dict[str, JsonValue] = {}
         self._block_sets: dict[int, BlockSet] = {}
 
-    def block_set(self, index: int) -> "BlockSet":
+    def block_set(self, index: int) -> BlockSet:
         if not 0 <= index < self.sets:
             raise IndexError(f"the cache has {self.sets} sets, so there is no set {index}")
         if self.memory is None:
@@ -69,7 +71,7 @@ class Cache:
 class HostCache(Cache):
     """A cache in plain host memory."""
 
-    def __init__(self, memory: _native.BlockCache, sets: int = 1) -> None:
+    def __init__(self, memory: native.BlockCache, sets: int = 1) -> None:
         layers = [memory.layer(index) for index in range(memory.num_layers)]
         super().__init__(layers, memory.num_blocks, memory.block_bytes, sets)
         self.memory = memory
@@ -92,38 +94,38 @@ class BlockSet(Protocol):
         seed: int,
         source_blocks: BlockIds | None = None,
         destination_blocks: BlockIds | None = None,
-    ) -> _native.Mismatch | None:
+    ) -> native.Mismatch | None:
         """Check that each destination block has the bits that `fill` gave its source block."""
 
 
 class _HostBlockSet:
-    def __init__(self, memory: _native.BlockCache, shards: int, ids: BlockIds) -> None:
+    def __init__(self, memory: native.BlockCache, shards: int, ids: BlockIds) -> None:
         self.ids = ids
         self._memory = memory
         self._shards = shards
 
     @functools.cached_property
-    def _window(self) -> _native.BlockCache:
+    def _window(self) -> native.BlockCache:
         rows = as_slice(self.ids)
         layers: list[Sequence[HostBytes]] = [
             [self._memory.layer(layer, shard)[rows] for shard in range(self._shards)]
             for layer in range(self._memory.num_layers)
         ]
-        return _native.BlockCache(layers, len(self.ids))
+        return native.BlockCache(layers, len(self.ids))
 
     def fill(self, seed: int) -> None:
-        _native.fill_pattern(self._window, seed)
+        native.fill_pattern(self._window, seed)
 
     def poison(self) -> None:
-        _native.poison(self._window)
+        native.poison(self._window)
 
     def verify(
         self,
         seed: int,
         source_blocks: BlockIds | None = None,
         destination_blocks: BlockIds | None = None,
-    ) -> _native.Mismatch | None:
-        return _native.verify_pattern(self._window, seed, source_blocks, destination_blocks)
+    ) -> native.Mismatch | None:
+        return native.verify_pattern(self._window, seed, source_blocks, destination_blocks)
 
 
 class _StagedBlockSet:
@@ -136,12 +138,12 @@ class _StagedBlockSet:
     def fill(self, seed: int) -> None:
         staging = self._staging()
         for layer in range(self._cache.num_layers):
-            _native.fill_pattern(staging, seed, first_layer=layer)
+            native.fill_pattern(staging, seed, first_layer=layer)
             self._cache.write(layer, self.ids, staging.layer(0))
 
     def poison(self) -> None:
         staging = self._staging()
-        _native.poison(staging)
+        native.poison(staging)
         for layer in range(self._cache.num_layers):
             self._cache.write(layer, self.ids, staging.layer(0))
 
@@ -150,19 +152,19 @@ class _StagedBlockSet:
         seed: int,
         source_blocks: BlockIds | None = None,
         destination_blocks: BlockIds | None = None,
-    ) -> _native.Mismatch | None:
+    ) -> native.Mismatch | None:
         staging = self._staging()
         for layer in range(self._cache.num_layers):
             self._cache.read(layer, self.ids, staging.layer(0))
-            mismatch = _native.verify_pattern(
+            mismatch = native.verify_pattern(
                 staging, seed, source_blocks, destination_blocks, first_layer=layer
             )
             if mismatch is not None:
                 return mismatch
         return None
 
-    def _staging(self) -> _native.BlockCache:
-        return _native.BlockCache.allocate(1, len(self.ids), self._cache.block_bytes)
+    def _staging(self) -> native.BlockCache:
+        return native.BlockCache.allocate(1, len(self.ids), self._cache.block_bytes)
 
 
 def as_slice(block_ids: BlockIds) -> slice | None:

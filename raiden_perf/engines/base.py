@@ -1,23 +1,33 @@
-"""What an engine offers: copies within one host, and reads from another."""
+"""What an engine offers: copies within one host, and pushes and reads between two."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import JsonValue
 
-from raiden_perf.devices import Device
+from raiden_perf.coordination.nics import DataLink
+from raiden_perf.devices import Cache, Device
 from raiden_perf.devices.cache import BlockIds, BlockSet
-from raiden_perf.model.cases import DmaCase
+from raiden_perf.errors import RunError
+from raiden_perf.model.base import Model
+from raiden_perf.model.geometry import TensorCase
+from raiden_perf.model.members import Role
+from raiden_perf.model.pools import Framework, WorkerSettings
+
+Operation = Literal["dma", "push", "read"]
 
 
 class Unsupported(Exception):
     """The platform lacks this engine. The message is the reason."""
 
 
-class Engine:
+class Resource:
+    """What an engine has opened for one case."""
+
     @property
     def details(self) -> dict[str, JsonValue]:
         """How it ran; complete once it has."""
@@ -33,10 +43,10 @@ class Engine:
         self.close()
 
 
-class Dma(Engine, ABC):
+class Dma(Resource, ABC):
     """Copies a set of blocks between a device and the host. It owns the sets on both."""
 
-    def __init__(self, case: DmaCase) -> None:
+    def __init__(self, case: TensorCase) -> None:
         #: The device block that each host block comes from, and goes to; None is its own.
         #: They differ, so that an engine that ignores both does not survive a round trip.
         self.d2h_order = shuffled_blocks(case.num_blocks, seed=1) if case.scatter else None
@@ -59,78 +69,136 @@ class Dma(Engine, ABC):
         return None
 
 
-class ManagerDma(Dma):
-    """Copies by a KV-cache manager, whose one cache and one host pool hold all the sets."""
+@dataclass(frozen=True)
+class TransferSetup:
+    """All that one side needs to open a transfer."""
 
-    def __init__(self, case: DmaCase, device: Device, sets: int) -> None:
-        super().__init__(case)
-        self._cache = device.allocate(case.shape, case.dtype, case.num_layers, sets)
-        # Made now, so that the timer sees only the copy.
-        self._d2h_runs = [_runs(index, case.num_blocks, self.d2h_order) for index in range(sets)]
-        self._h2d_runs = [_runs(index, case.num_blocks, self.h2d_order) for index in range(sets)]
-
-    def device_set(self, buffer_set: int) -> BlockSet:
-        return self._cache.block_set(buffer_set)
+    role: Role
+    #: None for plain host memory.
+    framework: Framework | None
+    num_layers: int
+    #: Of one move. The cache holds `sets` times as many.
+    num_blocks: int
+    block_bytes: int
+    sets: int
+    #: Makes the cache. An engine that can move only memory of its own makes another instead.
+    allocate: Callable[[], Cache]
+    links: tuple[DataLink, ...]
+    #: Streams on each link.
+    parallelism: int = 1
+    #: Staging buffers of each stream, for an engine that stages.
+    num_slots: int = 2
+    busy_poll: bool = False
+    #: The pool's: `peer_timeout_s` bounds every wait.
+    settings: WorkerSettings = field(default_factory=WorkerSettings)
+    #: A secret that both sides have.
+    token: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True)
-class Endpoint:
-    """Where a sender serves reads: "ip:port", or "[ip]:port"."""
+class Move:
+    """One transfer: in every layer, `source_blocks[i]` goes to `destination_blocks[i]`."""
 
-    address: str
-    #: The shards that TPU Sync serves there.
-    shards: tuple[int, ...] = ()
-    #: The reader's end of the link, for the native engine; TPU Sync chooses its own.
-    local_address: str = ""
-    interface: str = ""
-    numa_node: int = -1
+    #: Counts from 0.
+    number: int
+    #: Fresh, and never 0.
+    uuid: int
+    #: All moves of one set have the same blocks.
+    buffer_set: int
+    source_blocks: BlockIds
+    destination_blocks: BlockIds
 
 
-class Transfer(Engine, ABC):
-    """One side of reads between two caches, in TPU Sync's verbs. Failures are RunError."""
+class Transfer(Resource, ABC):
+    """One side of the moves from the sender's cache to the receiver's. Failures are RunError.
+
+    The initiator, which is the sender of a push and the receiver of a read, calls `run`. The other
+    side calls `arm` before that and `finish` after it. Only `run` is timed.
+    """
+
+    def __init__(self, cache: Cache) -> None:
+        #: What the benchmark fills, poisons and verifies.
+        self.cache = cache
+        #: How many of the links carry data.
+        self.link_count = 1
+
+    def handshake(self) -> bytes:
+        """What the other side needs to know of this one."""
+        return b""
+
+    def connect(self, handshake: bytes) -> None:
+        """Both sides call this at once, each with the other's handshake."""
+
+    def arm(self, move: Move) -> None:
+        """Allow a move, without waiting for it. No byte may move yet."""
+
+    @abstractmethod
+    def run(self, move: Move) -> None:
+        """Make a move, and return when the receiver's cache has its last byte."""
+
+    def finish(self, move: Move) -> None:
+        """Clear up after a move that has ended."""
+
+    def hop_busy_ns(self, move: Move) -> Mapping[str, int]:
+        """How long those of `d2h`, `wire` and `h2d` that it times were busy in its last `run`."""
+        return {}
 
     @property
-    @abstractmethod
-    def endpoints(self) -> list[Endpoint]: ...
+    def needs_arming(self) -> bool:
+        return type(self).arm is not Transfer.arm
 
-    @abstractmethod
-    def register_read(self, req_id: str, uuid: int, block_ids: BlockIds) -> bool:
-        """Allow one read of these blocks, under a fresh uuid. False: there is nothing to send."""
 
-    @abstractmethod
-    def start_read(
-        self,
-        req_id: str,
-        uuid: int,
-        remote: Sequence[Endpoint],
-        remote_block_ids: BlockIds,
-        local_block_ids: BlockIds,
-    ) -> None:
-        """Begin a read that the sender has allowed."""
+class Engine:
+    """An engine supports the operations whose `open_` methods it overrides.
 
-    @abstractmethod
-    def poll_stats(self) -> tuple[list[str], list[str], list[str]]:
-        """Take the requests that were sent, were received and failed. Each is given once."""
+    The scheduler loads it too, so its module imports its library only inside those methods.
+    """
 
-    @abstractmethod
-    def wait(self, req_id: str) -> dict[str, int]:
-        """Take one request's outcome, and return each hop's busy nanoseconds if they are known.
+    #: The keys of a case's `options`.
+    Options: ClassVar[type[Model]] = Model
+    #: Those whose tensors it copies and reads.
+    frameworks: ClassVar[tuple[Framework, ...]] = ("numpy", "jax", "torch")
+    #: The top-level names under which its library may be imported. Empty: it is in this package.
+    modules: ClassVar[tuple[str, ...]] = ()
+    #: Ends the sentence "the engine NAME is not installed: ...".
+    install_hint: ClassVar[str] = "install it on the workers"
 
-        Only the receiver's outcome is a verdict: TPU Sync may report a failed send as sent.
-        """
+    def __init__(self, name: str, options: Mapping[str, Any] | None = None) -> None:
+        self.name = name
+        self.options: Any = self.Options.model_validate(options or {})
+
+    @classmethod
+    def supports(cls, operation: Operation) -> bool:
+        return getattr(cls, f"open_{operation}") is not getattr(Engine, f"open_{operation}")
+
+    def require(self, device: Device | None) -> None:
+        """Raise Unsupported if it can never run on the device, and RunError if it is absent."""
+        self.installed_module()
+
+    def installed_module(self) -> str:
+        """The first of `modules` that is there."""
+        for name in self.modules or [type(self).__module__.partition(".")[0]]:
+            if find_spec(name) is not None:
+                return name
+        raise RunError(f"the engine {self.name} is not installed: {self.install_hint}")
+
+    def staging_bytes(self, case: TensorCase, parallelism: int, num_slots: int) -> int:
+        """An estimate of the host memory that one side of a read needs beside its cache."""
+        return 0
+
+    def open_dma(self, case: TensorCase, device: Device, sets: int, timeout_s: float) -> Dma:
+        raise NotImplementedError
+
+    def open_push(self, setup: TransferSetup) -> Transfer:
+        """Host memory to host memory, begun by the sender."""
+        raise NotImplementedError
+
+    def open_read(self, setup: TransferSetup) -> Transfer:
+        """A device's memory to another's, begun by the receiver."""
+        raise NotImplementedError
 
 
 def shuffled_blocks(count: int, seed: int) -> BlockIds:
     """An order of blocks that is the same on every host and night."""
     # Unlike Generator, RandomState promises the same stream in every version of NumPy.
     return np.random.RandomState(seed).permutation(count).astype(np.uint32)
-
-
-def _runs(
-    buffer_set: int, num_blocks: int, order: BlockIds | None
-) -> tuple[list[int], list[int], list[int]]:
-    """A set's copy as device offsets, host offsets and sizes: one run, or one for each block."""
-    first = buffer_set * num_blocks
-    if order is None:
-        return [first], [first], [num_blocks]
-    return (first + order).tolist(), list(range(first, first + num_blocks)), [1] * num_blocks

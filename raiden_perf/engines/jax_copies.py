@@ -9,7 +9,7 @@ from pydantic import JsonValue
 from raiden_perf.devices import BlockSet, Device
 from raiden_perf.devices.jax_device import JaxCache
 from raiden_perf.engines.base import Dma, Unsupported
-from raiden_perf.model.cases import DmaCase
+from raiden_perf.model.geometry import TensorCase
 
 _PINNED = "pinned_host"
 # On the CPU, `device_put` aliases a NumPy array that is aligned to this many bytes.
@@ -19,7 +19,7 @@ _MALLOC_OFFSET = 16
 
 
 class _JaxCopies(Dma):
-    def __init__(self, case: DmaCase, device: Device, sets: int) -> None:
+    def __init__(self, case: TensorCase, device: Device, sets: int) -> None:
         super().__init__(case)
         self._device = device
         caches = [device.allocate(case.shape, case.dtype, case.num_layers) for _ in range(sets)]
@@ -50,7 +50,7 @@ class _JaxCopies(Dma):
 
 
 class JaxPinnedCopies(_JaxCopies):
-    def __init__(self, case: DmaCase, device: Device, sets: int) -> None:
+    def __init__(self, case: TensorCase, device: Device, sets: int) -> None:
         memories = jax.local_devices(backend=device.name)[0].addressable_memories()
         if _PINNED not in {memory.kind for memory in memories}:
             raise Unsupported(f"JAX has no {_PINNED} memory for {device.kind}")
@@ -66,7 +66,7 @@ class JaxPinnedCopies(_JaxCopies):
 class JaxStandardCopies(_JaxCopies):
     """To and from NumPy arrays. On the CPU both directions must be kept from aliasing."""
 
-    def __init__(self, case: DmaCase, device: Device, sets: int) -> None:
+    def __init__(self, case: TensorCase, device: Device, sets: int) -> None:
         super().__init__(case, device, sets)
         if device.addressable:
             self._on_host = [list(map(_unaligned_like, layers)) for layers in self._on_device]

@@ -4,11 +4,11 @@ import numpy as np
 
 from raiden_perf.devices import BlockSet, Device
 from raiden_perf.engines.base import Dma
-from raiden_perf.model.cases import DmaCase
+from raiden_perf.model.geometry import TensorCase
 
 
 class NumpyCopies(Dma):
-    def __init__(self, case: DmaCase, device: Device, sets: int) -> None:
+    def __init__(self, case: TensorCase, device: Device, sets: int) -> None:
         super().__init__(case)
         geometry = (case.shape, case.dtype, case.num_layers)
         self._on_device = [device.allocate(*geometry) for _ in range(sets)]

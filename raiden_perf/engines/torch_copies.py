@@ -7,11 +7,11 @@ import torch
 from raiden_perf.devices import BlockSet, Device, HostCache
 from raiden_perf.devices.torch_device import TORCH_DTYPES, TorchDevice, host_memory
 from raiden_perf.engines.base import Dma, Unsupported
-from raiden_perf.model.cases import DmaCase
+from raiden_perf.model.geometry import TensorCase
 
 
 class TorchCopies(Dma):
-    def __init__(self, case: DmaCase, device: Device, sets: int, *, pinned: bool) -> None:
+    def __init__(self, case: TensorCase, device: Device, sets: int, *, pinned: bool) -> None:
         if pinned and (reason := cast(TorchDevice, device).lacks_pinning):
             raise Unsupported(reason)
         super().__init__(case)

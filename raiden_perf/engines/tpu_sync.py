@@ -4,16 +4,17 @@ import importlib
 import time
 from collections.abc import Callable, Sequence
 from importlib import metadata
-from importlib.util import find_spec
 from typing import Any
 
 from pydantic import JsonValue
 
+from raiden_perf.coordination.addresses import split_address
 from raiden_perf.devices import Cache, Device
 from raiden_perf.devices.cache import BlockIds
-from raiden_perf.engines.base import Endpoint, ManagerDma, Transfer
+from raiden_perf.engines.base import Dma, Engine, Transfer, TransferSetup, Unsupported
+from raiden_perf.engines.manager import Endpoint, ManagerDma, ManagerRead
 from raiden_perf.errors import RunError
-from raiden_perf.model.cases import D2dReadCase, DmaCase
+from raiden_perf.model.geometry import TensorCase
 
 # The newest name first.
 _PACKAGES = ("tpu_sync", "tpu_raiden")
@@ -24,15 +25,29 @@ _SLEEP_S = 1e-6
 _GRACE_S = 1.0
 
 
-def package_name(framework: str) -> str:
-    for name in _PACKAGES:
-        if find_spec(name) is not None:
-            return name
-    raise RunError(
-        f"the engine tpu_sync is not installed: build its {framework} wheel from "
-        "https://github.com/google/tpu-sync and install that file, or name it as the pool's "
-        "build; packages of that name on PyPI are not Google's"
+class TpuSync(Engine):
+    frameworks = ("jax", "torch")
+    modules = _PACKAGES
+    install_hint = (
+        "build its jax or torch wheel from https://github.com/google/tpu-sync and install that "
+        "file, or name it as the pool's build; packages of that name on PyPI are not Google's"
     )
+
+    def require(self, device: Device | None) -> None:
+        if device and device.name == "xla":
+            raise Unsupported(
+                "TPU Sync refuses torch_xla's tensors; use the device tpu (torch_tpu)"
+            )
+        super().require(device)
+
+    def staging_bytes(self, case: TensorCase, parallelism: int, num_slots: int) -> int:
+        return num_slots * case.payload_bytes
+
+    def open_dma(self, case: TensorCase, device: Device, sets: int, timeout_s: float) -> Dma:
+        return TpuSyncDma(self.installed_module(), case, device, sets, timeout_s)
+
+    def open_read(self, setup: TransferSetup) -> Transfer:
+        return TpuSyncRead(self.installed_module(), setup)
 
 
 def version(framework: str) -> str | None:
@@ -72,9 +87,14 @@ class _Manager:
     """A `KVCacheManager` over a cache, and what both of its modes need beside it."""
 
     def __init__(
-        self, framework: str, cache: Cache, kv_caches: list[Any], timeout_s: float, **mode: int
+        self,
+        package: str,
+        framework: str,
+        cache: Cache,
+        kv_caches: list[Any],
+        timeout_s: float,
+        **mode: int,
     ) -> None:
-        package = package_name(framework)
         self.poller = _Poller(timeout_s)
         self._details = cache.details | {"package": package, "version": version(framework)}
         cache.hold_in_place()
@@ -103,10 +123,13 @@ class _Manager:
 class TpuSyncDma(ManagerDma):
     """Its host pool keeps the device's tiled layout, so only a round trip can verify it."""
 
-    def __init__(self, case: DmaCase, device: Device, sets: int, timeout_s: float) -> None:
+    def __init__(
+        self, package: str, case: TensorCase, device: Device, sets: int, timeout_s: float
+    ) -> None:
         super().__init__(case, device, sets)
         layers = self._cache.layers
         self._manager = _Manager(
+            package,
             case.framework,
             self._cache,
             [[layer] for layer in layers] if case.framework == "torch" else list(layers),
@@ -139,18 +162,21 @@ class TpuSyncDma(ManagerDma):
             raise RunError(f"TPU Sync's {verb} failed: {error}") from None
 
 
-class TpuSyncTransfer(Transfer):
+class TpuSyncRead(ManagerRead):
     """It chooses its own addresses and ports, and the sender connects back to the receiver."""
 
-    def __init__(self, case: D2dReadCase, cache: Cache, timeout_s: float) -> None:
+    def __init__(self, package: str, setup: TransferSetup) -> None:
+        super().__init__(setup.allocate())
+        assert setup.framework
         self._manager = _Manager(
-            case.framework,
-            cache,
-            list(cache.layers),
-            timeout_s,
-            max_blocks=case.num_blocks,
-            num_slots=case.num_slots,
-            parallelism=case.parallelism,
+            package,
+            setup.framework,
+            self.cache,
+            list(self.cache.layers),
+            setup.settings.peer_timeout_s,
+            max_blocks=setup.num_blocks,
+            num_slots=setup.num_slots,
+            parallelism=setup.parallelism,
         )
         # Asking drains the manager, so what a wait did not want is kept for whoever does.
         self._finished: tuple[list[str], list[str], list[str]] = ([], [], [])
@@ -158,7 +184,11 @@ class TpuSyncTransfer(Transfer):
 
     @property
     def details(self) -> dict[str, JsonValue]:
-        return self._manager.details
+        return self._manager.details | {"endpoints": [end.address for end in self.remote]}
+
+    def connect(self, handshake: bytes) -> None:
+        super().connect(handshake)
+        self.link_count = len({split_address(end.address, 1)[0] for end in self.remote})
 
     @property
     def endpoints(self) -> list[Endpoint]:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, FiniteFloat, model_validator
 from raiden_perf.importers.documents import Document
 from raiden_perf.importers.source import Figure, Source, excerpt, figure
 from raiden_perf.importers.tpu_telemetry import Geometry, require_possible
-from raiden_perf.model.cases import H2hCase
+from raiden_perf.model.cases import BaseCase, case_type
 from raiden_perf.model.imports import GATING_FORMAT, ImportedValue
 
 FORMAT = GATING_FORMAT
@@ -41,8 +41,10 @@ class _H2h(BaseModel):
         return self
 
     @property
-    def case(self) -> H2hCase:
-        return H2hCase(**self.model_dump(exclude={"baseline_gbs", "floor_gbs"}))
+    def case(self) -> BaseCase:
+        return case_type("h2h").model_validate(
+            self.model_dump(exclude={"baseline_gbs", "floor_gbs"})
+        )
 
 
 class _File(BaseModel):

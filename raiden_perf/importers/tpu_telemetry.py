@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, model_validator
 from raiden_perf.importers.documents import Document
 from raiden_perf.importers.source import Figure, Source, figure, keyword
 from raiden_perf.importers.times import read_time
-from raiden_perf.model.cases import DmaCase, Dtype, TransferCase
+from raiden_perf.model.cases import BaseCase, Dtype, case_type
 from raiden_perf.model.imports import TELEMETRY_FORMAT, ImportedValue
 
 FORMAT = TELEMETRY_FORMAT
@@ -20,7 +20,7 @@ def _bare_dtype(name: object) -> str:
     return re.split(r"[. ]", keyword(name).strip("<>'"))[-1]
 
 
-def require_possible(case: TransferCase) -> None:
+def require_possible(case: BaseCase) -> None:
     if case.payload_bytes >= 2**63:
         raise ValueError("the blocks and the layers make an impossible size")
 
@@ -38,8 +38,10 @@ class Geometry(BaseModel):
         return self
 
     @property
-    def case(self) -> DmaCase:
-        return DmaCase(dtype=self.dtype, num_layers=self.num_layers, shape=self.shape)
+    def case(self) -> BaseCase:
+        return case_type("dma").model_validate(
+            self.model_dump(include={"dtype", "num_layers", "shape"})
+        )
 
 
 class _Line(Geometry):

@@ -20,6 +20,8 @@ LOG_FILE = "worker.log"
 RESULTS_DIR = "results"
 #: Names the folder in which the job's build is installed, if it is a wheel or a commit.
 BUILD_DIR_VARIABLE = "RAIDEN_PERF_BUILD_DIR"
+#: Names a file that a Python creates when it imports a module of that build.
+BUILD_USE_VARIABLE = "RAIDEN_PERF_BUILD_USE_FILE"
 
 
 class Job(Model):

@@ -19,3 +19,7 @@ class Member(NamedTuple):
 SENDER, RECEIVER = Member("sender"), Member("receiver")
 #: The first member of any group listens for the others' control connections.
 PAIR = (SENDER, RECEIVER)
+
+
+def other_role(role: Role) -> Role:
+    return "receiver" if role == "sender" else "sender"

@@ -7,7 +7,8 @@ from typing import Any
 
 from raiden_perf.errors import UsageError, suggest
 from raiden_perf.model.base import Model, parse
-from raiden_perf.model.cases import DTYPE_BYTES, Count, Dtype, canonical_dtype
+from raiden_perf.model.cases import Count, Dtype, canonical_dtype, case_type
+from raiden_perf.model.geometry import TransferCase
 
 #: Tokens in one block. A cache holds whole blocks.
 PAGE_TOKENS = 128
@@ -62,7 +63,10 @@ def with_geometry(fields: dict[str, Any], folder: Path = Path()) -> dict[str, An
     model, tokens = fields.get("model"), fields.get("tokens")
     if model is None and tokens is None:
         return fields
-    if fields.get("benchmark") == "attention":
+    kind = case_type(fields["benchmark"])
+    if not issubclass(kind, TransferCase):
+        if "model" in kind.model_fields:
+            return fields
         raise UsageError("model and tokens apply to the benchmarks that move a cache")
     if not isinstance(model, str) or type(tokens) is not int or tokens < 1:
         raise UsageError("model and tokens go together: a name or a file, and a count above 0")
@@ -71,12 +75,9 @@ def with_geometry(fields: dict[str, Any], folder: Path = Path()) -> dict[str, An
     geometry = load_geometry(model, folder)
     dtype: str = parse(Dtype, fields.get("dtype", geometry.dtype), "dtype")
     shape = (math.ceil(tokens / PAGE_TOKENS), PAGE_TOKENS, *geometry.token_shape)
-    derived = {**fields, "model": geometry.name, "num_layers": geometry.num_layers}
-    if fields.get("benchmark") != "h2h":
-        return derived | {"shape": shape, "dtype": dtype}
-    derived.pop("dtype", None)
-    block_bytes = math.prod(shape[1:]) * DTYPE_BYTES[dtype]
-    return derived | {"num_blocks": shape[0], "block_size": block_bytes}
+    rest = {key: value for key, value in fields.items() if key != "dtype"}
+    derived = {"model": geometry.name, "num_layers": geometry.num_layers}
+    return rest | derived | kind.layer_fields(shape, dtype)
 
 
 def _from_config(config: dict[str, Any], path: Path) -> Geometry:

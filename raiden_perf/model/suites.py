@@ -11,7 +11,7 @@ from pydantic import Field
 
 from raiden_perf.errors import UsageError, suggest
 from raiden_perf.model.base import Model, parse, read_toml
-from raiden_perf.model.cases import CASE_TYPES, Case, DmaCase
+from raiden_perf.model.cases import BaseCase, Case, benchmark_names, case_type
 from raiden_perf.model.pools import Framework
 from raiden_perf.model.series import Slot
 from raiden_perf.model.serving import with_geometry
@@ -37,7 +37,7 @@ class Suite(Model):
     def cases(
         self, frameworks: Iterable[str | None], filters: Sequence[str] = ()
     ) -> tuple[Case, ...]:
-        """The cases to run, each framework's together, so that it is loaded once.
+        """The cases to run, each framework's and library's together, so that it is loaded once.
 
         A case is kept if its label holds any of the filters, in which `*` is any text.
         """
@@ -49,6 +49,8 @@ class Suite(Model):
                 raise UsageError(f"no case of the suite {self.name} matches '{text}'{example}")
         if filters:
             cases = [case for case in cases if any(_matches(case, text) for text in filters)]
+        processes = list(dict.fromkeys(case.process for case in cases))
+        cases.sort(key=lambda case: processes.index(case.process))
         cases.sort(key=lambda case: (None, *FRAMEWORKS).index(case.framework))
         return tuple(_without_repeated_baselines(cases))
 
@@ -82,10 +84,13 @@ def load_suite(name_or_path: str | Path) -> Suite:
 def expand(matrix: dict[str, Any], source: str, folder: Path = Path()) -> list[Case]:
     """A case for each combination of a table's values; without `framework`, for each that fits."""
     benchmark = str(matrix.get("benchmark", "")).replace("-", "_")
-    if benchmark not in CASE_TYPES:
+    if benchmark not in benchmark_names():
         problem = f"unknown benchmark '{benchmark}'" if benchmark else "it names no benchmark"
-        raise UsageError(f"{source}: {problem}; {suggest(benchmark, CASE_TYPES)}")
-    axes = {key: _values(key, value) for key, value in matrix.items()} | {"benchmark": [benchmark]}
+        raise UsageError(f"{source}: {problem}; {suggest(benchmark, benchmark_names())}")
+    kind = case_type(benchmark)
+    axes = {key: _values(kind, key, value) for key, value in matrix.items()} | {
+        "benchmark": [benchmark]
+    }
     if empty := [key for key, values in axes.items() if not values]:
         raise UsageError(f"{source}: {empty[0]} is an empty list")
     if math.prod(map(len, axes.values())) > _MAX_MATRIX_CASES:
@@ -96,23 +101,18 @@ def expand(matrix: dict[str, Any], source: str, folder: Path = Path()) -> list[C
             fields = with_geometry(dict(zip(axes, values, strict=True)), folder)
         except UsageError as error:
             raise UsageError(f"{source}: {error}") from None
-        for framework in _frameworks_of(fields):
-            cases.append(parse(CASE_TYPES[benchmark], fields | {"framework": framework}, source))
+        for framework in (
+            [fields["framework"]] if "framework" in fields else kind.frameworks_for(fields)
+        ):
+            cases.append(parse(kind, fields | {"framework": framework}, source))
     return cases
 
 
-def _values(key: str, value: Any) -> list[Any]:
+def _values(kind: type[BaseCase], key: str, value: Any) -> list[Any]:
     if not isinstance(value, list):
         return [value]
-    is_one_shape = key == "shape" and not all(isinstance(item, list | tuple) for item in value)
-    return [value] if is_one_shape else value
-
-
-def _frameworks_of(fields: dict[str, Any]) -> Sequence[Any]:
-    if "framework" in fields or fields["benchmark"] == "h2h":
-        return [fields.get("framework")]
-    needs_tensors = fields["benchmark"] == "attention" or fields.get("engine") == "tpu_sync"
-    return ["jax", "torch"] if needs_tensors else FRAMEWORKS
+    is_one = kind.takes_list(key) and not all(isinstance(item, list | tuple) for item in value)
+    return [value] if is_one else value
 
 
 def _matches(case: Case, text: str) -> bool:
@@ -123,7 +123,7 @@ def _without_repeated_baselines(cases: Iterable[Case]) -> Iterator[Case]:
     """Two engines on one geometry share their baselines, since a slot has one result a night."""
     planned: set[Slot] = set()
     for case in cases:
-        if isinstance(case, DmaCase) and planned.intersection(case.slots()):
-            case = case.model_copy(update={"baselines": False})
+        if planned.intersection(case.slots()):
+            case = case.without_controls()
         planned.update(case.slots())
         yield case

@@ -8,8 +8,10 @@ from typing import TypeVar
 from rich.table import Column, Table
 from rich.text import Text
 
-from raiden_perf.model.cases import BASELINES, benchmark_names
-from raiden_perf.model.hops import ROLE_OF_HOP
+from raiden_perf.model.cases import BASELINES, find_case_type
+from raiden_perf.model.hops import HOPS, ROLE_OF_HOP
+from raiden_perf.model.members import ROLES
+from raiden_perf.model.series import ANY_METRIC
 from raiden_perf.model.units import format_gbps, format_value
 from raiden_perf.model.words import percent
 from raiden_perf.report.night import Figure, marks, worst_state
@@ -26,6 +28,7 @@ COLOURS = {
 _WORDS = {"no_baseline": "no baseline", "unjudged": "not judged"}
 #: The copies that a read from device to device makes.
 _COPIES = [(f"{hop}_bandwidth", role) for hop, role in ROLE_OF_HOP.items()]
+_ON_EITHER_SIDE = {(metric, role) for metric, _ in _COPIES for role in ROLES}
 _ABSENT = "-"
 _GAP = 2
 
@@ -40,13 +43,38 @@ def grouped(figures: Iterable[Figure], key: Callable[[Figure], Key]) -> dict[Key
 def pool_tables(figures: list[Figure], width: int) -> Iterator[Table]:
     """The hops come before the read that they make up. A benchmark with no value has no table."""
     shares = {read.series_id: read.share for read in find_reads(figures)}
-    for benchmark in benchmark_names():
+    for benchmark in sorted({figure.benchmark for figure in figures}, key=_place_among_tables):
         own = [figure for figure in figures if figure.benchmark == benchmark]
         if any(figure.value is not None for figure in own):
             caveats = ", ".join(sorted({mark for figure in own for mark in marks(figure)}))
             title = f"{benchmark} ({caveats})" if caveats else benchmark
-            is_dma = benchmark == "dma"
-            yield _dma_table(title, own) if is_dma else _case_table(title, own, shares, width)
+            if all((figure.metric, figure.role) in _ON_EITHER_SIDE for figure in own):
+                yield _dma_table(title, own)
+            elif _has_fixed_metrics(benchmark):
+                yield _case_table(title, own, shares, width)
+            else:
+                yield _figure_table(title, own)
+
+
+def _place_among_tables(benchmark: str) -> tuple[int, str]:
+    kind = find_case_type(benchmark)
+    if kind and (hops := [metric.hop for metric in kind.metrics.values() if metric.hop]):
+        return HOPS.index(hops[0]), benchmark
+    return len(HOPS) + (not kind or not kind.hops), benchmark
+
+
+def _has_fixed_metrics(benchmark: str) -> bool:
+    kind = find_case_type(benchmark)
+    return kind is not None and ANY_METRIC not in kind.metrics
+
+
+def _figure_table(title: str, figures: list[Figure]) -> Table:
+    """A row for each figure, where the cases have no metrics in common."""
+    table = _table(title, ["value"])
+    for figure in figures:
+        value = _value([figure], figure.metric)
+        _add_row(table, case_label(figure, figure.metric), [value], _verdict([figure]))
+    return table
 
 
 def _case_table(
@@ -59,7 +87,7 @@ def _case_table(
         metric: [_value(own, metric) for own in rows.values()]
         for metric in grouped(figures, lambda figure: figure.metric)
     }
-    if firsts[0].role == "pair":
+    if firsts[0].role == "pair" and firsts[0].unit == "B/s":
         columns[""] = [format_gbps(each.value) if each.value else _ABSENT for each in firsts]
     if firsts[0].id in shares:
         known = (shares[figure.id] for figure in firsts)
@@ -123,7 +151,8 @@ def _pair(texts: Iterable[object]) -> str:
 
 def case_label(figure: Figure, *more: str) -> str:
     """A case, with its engine and cache mode where they are not the usual ones."""
-    engine = "" if figure.engine in ("native", "sdpa") else figure.engine
+    kind = find_case_type(figure.benchmark)
+    engine = "" if kind and figure.engine == kind.model_fields["engine"].default else figure.engine
     cache_mode = "" if figure.cache_mode == "warm" else figure.cache_mode
     return " ".join(filter(None, (figure.case_name, *more, engine, cache_mode)))
 

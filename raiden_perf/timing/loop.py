@@ -27,11 +27,11 @@ _JUDGE_GROWTH = 1.1
 
 @dataclass(frozen=True)
 class Iteration:
-    """One call of one step."""
+    """One call of one timed call."""
 
     number: int
     buffer_set: int
-    #: New each time, so that an earlier round's bytes cannot pass for this one's.
+    #: New each time, so that an earlier iteration's bytes cannot pass for this one's.
     seed: int
 
 
@@ -47,35 +47,37 @@ class TimedCall:
     #: None if the call did its work; otherwise something whose `str` names the damage.
     check: Callable[[Iteration], object]
     #: Fill the source and poison the destination. That warms them, so it is done a whole
-    #: rotation ahead of the call, and the last rounds prepared never run.
+    #: rotation ahead of the call, and the last iterations prepared never run.
     prepare: Callable[[Iteration], object] = _nothing
     #: What must come just before the flush and the call.
     arm: Callable[[Iteration], object] = _nothing
     #: Wait until the device is idle. It precedes both readings of the clock.
     synchronise: Callable[[], object] = _nothing
+    #: Told of damage at once, since whatever caused it may go on to end the process.
+    on_corruption: Callable[[str], object] = _nothing
 
 
 @dataclass
 class Measurement:
-    """What became of one step."""
+    """What became of one timed call."""
 
-    #: In the order taken. Sample k is round `warmups + k`.
+    #: In the order taken. Sample k is iteration `warmups + k`.
     samples_ns: list[int] = field(default_factory=list)
     warmups: int = 0
-    #: The first damage found, after which the step was not called again.
+    #: The first damage found, after which it was not called again.
     corruption: str = ""
     warnings: list[str] = field(default_factory=list)
     details: dict[str, JsonValue] = field(default_factory=dict)
 
 
 def measure(
-    steps: Sequence[TimedCall],
+    calls: Sequence[TimedCall],
     sampling: Sampling,
     caches: CachePlan,
     clock_ns: Callable[[], int] = time.perf_counter_ns,
 ) -> list[Measurement]:
-    """Time the steps in turns, verifying every call, until the samples suffice."""
-    loop = _Loop(steps, caches, clock_ns)
+    """Time the calls in turns, verifying every call, until the samples suffice."""
+    loop = _Loop(calls, caches, clock_ns)
     loop.warm_up(sampling)
     stopped_by = loop.sample(sampling)
     return [runner.measurement(loop.warmups, stopped_by) for runner in loop.runners]
@@ -92,7 +94,7 @@ def to_result(
     details: Mapping[str, JsonValue] | None = None,
     hop_busy_ns: Mapping[str, int] | None = None,
 ) -> Result:
-    """A slot's result: seconds for `latency`, else bytes a second, from the median sample."""
+    """A slot's result: in seconds, or else its payload a second, from the median sample."""
     fields: dict[str, Any] = {
         "platform": platform,
         "hardware": hardware,
@@ -105,15 +107,15 @@ def to_result(
         return without_value(slot, "corrupt", measurement.corruption, **fields)
     summary = stats.summarise(measurement.samples_ns)
     seconds = summary.median_ns / 1e9
-    is_time = slot.metric == "latency"
+    unit, better, _ = case.metrics[slot.metric]
     return Result(
         **slot.model_dump(),
         **fields,
         status="ok",
-        verified=True,
-        value=seconds if is_time else case.payload_bytes / seconds,
-        unit="s" if is_time else "B/s",
-        better="lower" if is_time else "higher",
+        verified=case.verifies,
+        value=seconds if unit == "s" else case.payload_bytes / seconds,
+        unit=unit,
+        better=better,
         samples_ns=tuple(measurement.samples_ns),
         summary=summary,
         hop_busy_ns=dict(hop_busy_ns or {}),
@@ -122,10 +124,10 @@ def to_result(
 
 
 class _Runner:
-    """Takes one step through its rounds."""
+    """Takes one timed call through its iterations."""
 
-    def __init__(self, step: TimedCall, caches: CachePlan, clock_ns: Callable[[], int]) -> None:
-        self._step = step
+    def __init__(self, timed: TimedCall, caches: CachePlan, clock_ns: Callable[[], int]) -> None:
+        self._timed = timed
         self._caches = caches
         self._clock_ns = clock_ns
         self._seeds = random.Random()
@@ -133,29 +135,30 @@ class _Runner:
         self.times_ns: list[int] = []
         self.corruption = ""
 
-    def prepare_ahead(self, rounds: int) -> None:
-        while len(self._prepared) < rounds:
+    def prepare_ahead(self, iterations: int) -> None:
+        while len(self._prepared) < iterations:
             number = len(self.times_ns) + len(self._prepared)
             upcoming = Iteration(number, number % self._caches.sets, self._seeds.getrandbits(63))
-            self._step.prepare(upcoming)
+            self._timed.prepare(upcoming)
             self._prepared.append(upcoming)
 
-    def run_round(self) -> None:
-        step, clock_ns = self._step, self._clock_ns
+    def run_iteration(self) -> None:
+        timed, clock_ns = self._timed, self._clock_ns
         self.prepare_ahead(self._caches.sets)
         current = self._prepared.popleft()
-        step.arm(current)
+        timed.arm(current)
         self._caches.flush()
         with _without_collections():
-            step.synchronise()
+            timed.synchronise()
             start_ns = clock_ns()
-            step.call(current)
-            step.synchronise()
+            timed.call(current)
+            timed.synchronise()
             end_ns = clock_ns()
         # A clock coarser than the call must not make a rate infinite.
         self.times_ns.append(max(end_ns - start_ns, 1))
-        if (damage := step.check(current)) is not None:
-            self.corruption = f"round {current.number}: {damage}"
+        if (damage := timed.check(current)) is not None:
+            self.corruption = f"iteration {current.number}: {damage}"
+            timed.on_corruption(self.corruption)
 
     def measurement(self, warmups: int, stopped_by: str) -> Measurement:
         details = dict(self._caches.details, warmups=warmups, stopped_by=stopped_by)
@@ -173,15 +176,15 @@ class _Runner:
 
 
 class _Loop:
-    """Decides how many rounds all the steps take together."""
+    """Decides how many iterations all the calls take together."""
 
     def __init__(
-        self, steps: Sequence[TimedCall], caches: CachePlan, clock_ns: Callable[[], int]
+        self, calls: Sequence[TimedCall], caches: CachePlan, clock_ns: Callable[[], int]
     ) -> None:
-        self.runners = [_Runner(step, caches, clock_ns) for step in steps]
+        self.runners = [_Runner(timed, caches, clock_ns) for timed in calls]
         self.warmups = 0
         self._sound = list(self.runners)
-        # Shuffled, so that no step always follows the same other; seeded, so that nights agree.
+        # Shuffled, so that no call always follows the same other; seeded, so that nights agree.
         self._order = random.Random(0)
         self._clock_ns = clock_ns
         for runner in self.runners:
@@ -196,7 +199,7 @@ class _Loop:
                 and not all(stats.is_warm(runner.times_ns) for runner in self._sound)
             )
         ):
-            self._run_round()
+            self._run_iteration()
             self.warmups += 1
 
     def sample(self, sampling: Sampling) -> str:
@@ -206,7 +209,7 @@ class _Loop:
         self._start_ns = self._clock_ns()
         judge_at = 0.0
         for count in range(1, sampling.max_samples + 1):
-            self._run_round()
+            self._run_iteration()
             if not self._sound:
                 return "corruption"
             if count < sampling.min_samples:
@@ -224,10 +227,10 @@ class _Loop:
         samples = [runner.times_ns[self.warmups :] for runner in self._sound]
         return all(stats.is_tight(s, target_interval) and not stats.trend(s) for s in samples)
 
-    def _run_round(self) -> None:
+    def _run_iteration(self) -> None:
         self._order.shuffle(self._sound)
         for runner in self._sound:
-            runner.run_round()
+            runner.run_iteration()
         self._sound = [runner for runner in self._sound if not runner.corruption]
 
     def _elapsed_s(self) -> float:

@@ -1,134 +1,190 @@
-"""The rounds of a benchmark that crosses the wire.
+"""Timing a transfer between two sides, by any engine.
 
-One side holds the clock and drives the timing loop; the other follows its requests. In every
-round the sender gets a new pattern, and the receiver is poisoned before and verified after.
+The initiator holds the clock and drives the timing loop; the other side follows its requests. In
+every iteration the sender gets a new pattern, and the receiver is poisoned before and verified
+after.
 """
 
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
 from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass
-from typing import Literal
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from pydantic import JsonValue
 
-from raiden_perf.coordination.messages import Allocated, Proposal, Reply, Request
-from raiden_perf.coordination.pair import Pair
+from raiden_perf.coordination.messages import Allocated, Handshake, Proposal, Reply, Request
 from raiden_perf.devices import Cache, Device
-from raiden_perf.devices.cache import BlockIds
 from raiden_perf.devices.host import host_hardware
-from raiden_perf.engines import shuffled_blocks
+from raiden_perf.engines import Move, Transfer, TransferSetup, Unsupported, shuffled_blocks
 from raiden_perf.errors import UsageError
-from raiden_perf.model.cases import PairCase
+from raiden_perf.model.geometry import TransferCase
+from raiden_perf.model.members import Role
 from raiden_perf.model.results import Result
 from raiden_perf.timing.caches import CachePlan, plan_caches
-from raiden_perf.timing.loop import Iteration, Measurement, TimedCall, measure, to_result
+from raiden_perf.timing.context import Context
+from raiden_perf.timing.loop import Iteration, TimedCall, to_result
 
-Hook = Callable[[Iteration], object]
+if TYPE_CHECKING:
+    from raiden_perf.coordination.pair import Pair
+
 Action = Literal["prepare", "arm", "check"]
 
 
-def _nothing(round_: Iteration) -> None:
-    pass
+def run_transfer(
+    case: TransferCase,
+    context: Context,
+    *,
+    initiator: Role,
+    open_transfer: Callable[[TransferSetup], Transfer],
+    allocate: Callable[[int], Cache],
+    **tuning: Any,
+) -> tuple[Result, ...]:
+    """One side's part. `allocate` takes a number of sets; `tuning` is of `TransferSetup`."""
+    pair = context.pair
+    assert pair is not None
+    device = context.device if case.framework else None
+    sets, place = _agree(case, pair, device)
+    setup = TransferSetup(
+        role=pair.role,
+        framework=case.framework,
+        num_layers=case.num_layers,
+        num_blocks=case.payload_bytes // case.num_layers // case.block_bytes,
+        block_bytes=case.block_bytes,
+        sets=sets,
+        allocate=lambda: allocate(sets),
+        links=pair.links,
+        settings=pair.settings,
+        token=pair.token,
+        **tuning,
+    )
+    try:
+        transfer = open_transfer(setup)
+    except Unsupported as reason:
+        link = pair.link_class(len(pair.links))
+        return case.without_values("unsupported", str(reason), link=link, **place)
+    with transfer, plan_caches(case, case.payload_bytes, device, sets=sets) as caches:
+        _require_same_shards(pair, transfer.cache)
+        transfer.connect(pair.swap(Handshake(data=transfer.handshake())).data)
+        place["link"] = pair.link_class(transfer.link_count)
+        side = TransferSide(case, context, pair, transfer, caches, place)
+        if pair.role == initiator:
+            return (side.drive(),)
+        side.follow()
+        return ()
 
 
-@dataclass(frozen=True)
-class Rounds:
-    """One side's cache for a case, with what both sides have agreed about it."""
+class TransferSide:
+    """One side's part in each iteration."""
 
-    case: PairCase
-    pair: Pair
-    cache: Cache
-    caches: CachePlan
-    platform: str
-    hardware: str
-    #: Within a set, the sender's block `source_order[i]` goes to `destination_order[i]`.
-    source_order: BlockIds
-    destination_order: BlockIds
+    def __init__(
+        self,
+        case: TransferCase,
+        context: Context,
+        pair: Pair,
+        transfer: Transfer,
+        caches: CachePlan,
+        place: dict[str, Any],
+    ) -> None:
+        self.case, self.pair, self.cache = case, pair, transfer.cache
+        self._context, self._transfer, self._caches, self._place = context, transfer, caches, place
+        [self._slot] = case.slots()
+        sets = [self.cache.block_set(index).ids for index in range(caches.sets)]
+        count = len(sets[0])
+        #: Within a set, the sender's block `_orders[0][i]` goes to `_orders[1][i]`.
+        self._orders = [
+            shuffled_blocks(count, seed) if case.scatter else np.arange(count, dtype=np.uint32)
+            for seed in (1, 2)
+        ]
+        self._blocks = [(ids[self._orders[0]], ids[self._orders[1]]) for ids in sets]
 
-    def block_lists(self) -> list[tuple[BlockIds, BlockIds]]:
-        """For each set, the sender's and the receiver's blocks, ready before any timer starts."""
-        sets = (self.cache.block_set(index).ids for index in range(self.caches.sets))
-        return [(ids[self.source_order], ids[self.destination_order]) for ids in sets]
+    def drive(self) -> Result:
+        """Time the moves, with the other side following."""
+        transfer = self._transfer
+        # The next move is made ready before the timer starts.
+        move: Move
+        hops: list[dict[str, int]] = []
 
-    def drive(self, call: Hook, *, peer_arms: bool) -> Measurement:
-        """Time `call`, with the other side following."""
+        def arm(iteration: Iteration) -> None:
+            nonlocal move
+            move = self._move(iteration)
+            if transfer.needs_arming or self.case.flushes:
+                self._on_both_sides("arm", iteration, lambda _: None)
 
-        def arm(round_: Iteration) -> None:
-            if peer_arms or self.case.flushes:
-                self._on_both_sides("arm", round_, _nothing)
+        def check(iteration: Iteration) -> object:
+            damage = self._on_both_sides("check", iteration, self._verify)
+            if damage is None:
+                hops.append(dict(transfer.hop_busy_ns(move)))
+            return damage
 
-        step = TimedCall(
-            call=call,
-            check=lambda round_: self._on_both_sides("check", round_, self._verify),
-            prepare=lambda round_: self._on_both_sides("prepare", round_, self._prepare),
+        call = TimedCall(
+            call=lambda _: transfer.run(move),
+            check=check,
+            prepare=lambda iteration: self._on_both_sides("prepare", iteration, self._prepare),
             arm=arm,
             synchronise=self.cache.synchronise,
         )
-        return measure([step], self.case.sampling, self.caches)[0]
-
-    def follow(self, arm: Hook = _nothing, settle: Hook = _nothing) -> None:
-        """Do the other side's bidding until it is done. `settle` runs after each transfer."""
-        while self.pair.peer.next_is(Request):
-            request = self.pair.peer.receive(Request)
-            round_ = Iteration(request.number, request.buffer_set, request.seed)
-            damage = None
-            if request.action == "prepare":
-                self._prepare(round_)
-            elif request.action == "arm":
-                arm(round_)
-                self.caches.flush()
-            else:
-                settle(round_)
-                damage = self._verify(round_)
-            self.pair.peer.send(Reply(damage=str(damage or "")))
-
-    def result(
-        self,
-        measurement: Measurement,
-        link_count: int,
-        details: dict[str, JsonValue],
-        hop_busy_ns: dict[str, int] | None = None,
-    ) -> Result:
+        found = self._context.measure(self.case, {self._slot: call}, self._caches, **self._place)
+        measurement = found[self._slot]
         return to_result(
             self.case,
-            self.case.slots()[0],
+            self._slot,
             measurement,
-            platform=self.platform,
-            hardware=self.hardware,
-            link=self.pair.link_class(link_count),
-            details=self.cache.details | details,
-            hop_busy_ns=hop_busy_ns or {},
+            **self._place,
+            details=self.cache.details | transfer.details,
+            hop_busy_ns=_medians(hops[measurement.warmups :]),
         )
 
-    def _on_both_sides(self, action: Action, round_: Iteration, own_part: Hook) -> object:
-        self.pair.peer.send(Request(action=action, **asdict(round_)))
-        own = own_part(round_)
+    def follow(self) -> None:
+        """Answer the initiator's requests until it is done."""
+        while self.pair.peer.next_is(Request):
+            request = self.pair.peer.receive(Request)
+            iteration = Iteration(request.number, request.buffer_set, request.seed)
+            damage = None
+            if request.action == "prepare":
+                self._prepare(iteration)
+            elif request.action == "arm":
+                self._transfer.arm(self._move(iteration))
+                self._caches.flush()
+            else:
+                self._transfer.finish(self._move(iteration))
+                damage = self._verify(iteration)
+            self.pair.peer.send(Reply(damage=str(damage or "")))
+
+    def _move(self, iteration: Iteration) -> Move:
+        blocks = self._blocks[iteration.buffer_set]
+        return Move(iteration.number, iteration.seed | 1, iteration.buffer_set, *blocks)
+
+    def _on_both_sides(
+        self, action: Action, iteration: Iteration, own_part: Callable[[Iteration], object]
+    ) -> object:
+        self.pair.peer.send(Request(action=action, **asdict(iteration)))
+        own = own_part(iteration)
         return self.pair.peer.receive(Reply).damage or own
 
-    def _prepare(self, round_: Iteration) -> None:
-        blocks = self.cache.block_set(round_.buffer_set)
+    def _prepare(self, iteration: Iteration) -> None:
+        blocks = self.cache.block_set(iteration.buffer_set)
         if self.pair.role == "sender":
-            blocks.fill(round_.seed)
+            blocks.fill(iteration.seed)
         else:
             blocks.poison()
         self.cache.synchronise()
 
-    def _verify(self, round_: Iteration) -> object:
+    def _verify(self, iteration: Iteration) -> object:
         if self.pair.role == "sender":
             return None
-        blocks = self.cache.block_set(round_.buffer_set)
-        return blocks.verify(round_.seed, self.source_order, self.destination_order)
+        damage = self.cache.block_set(iteration.buffer_set).verify(iteration.seed, *self._orders)
+        if damage is not None:
+            # The other side may not live to hear of it.
+            reason = f"iteration {iteration.number}: {damage}"
+            self._context.report_corruption(self.case, self._slot, reason, **self._place)
+        return damage
 
 
-def set_up_rounds(
-    case: PairCase,
-    pair: Pair,
-    device: Device | None,
-    allocate: Callable[[int], Cache],
-    stack: ExitStack,
-) -> Rounds:
-    """Agree on the rotation, `allocate(sets)`, and check that the two caches fit each other."""
+def _agree(case: TransferCase, pair: Pair, device: Device | None) -> tuple[int, dict[str, Any]]:
+    """The sets to rotate through, and the platform and hardware that the result is of."""
     with plan_caches(case, case.payload_bytes, device) as alone:
         own = Proposal(
             sets=alone.sets,
@@ -136,25 +192,26 @@ def set_up_rounds(
             hardware=device.hardware if device else host_hardware(),
         )
     theirs = pair.swap(own)
-    sets = max(own.sets, theirs.sets)
-    caches = stack.enter_context(plan_caches(case, case.payload_bytes, device, sets=sets))
-    cache = allocate(sets)
+    sides = (own, theirs) if pair.role == "sender" else (theirs, own)
+    return max(own.sets, theirs.sets), {
+        # A figure with one end on a CPU is no accelerator's figure.
+        "platform": "cpu" if theirs.platform == "cpu" else own.platform,
+        "hardware": "+".join(dict.fromkeys(side.hardware for side in sides)),
+    }
+
+
+def _require_same_shards(pair: Pair, cache: Cache) -> None:
     peer_shards = pair.swap(Allocated(shards=cache.shards)).shards
     if peer_shards != cache.shards:
         raise UsageError(
             f"its cache has {cache.shards} shards and the {pair.peer_role}'s {peer_shards}; "
             "use hosts with as many devices"
         )
-    sides = (own, theirs) if pair.role == "sender" else (theirs, own)
-    in_order = np.arange(case.num_blocks, dtype=np.uint32)
-    return Rounds(
-        case=case,
-        pair=pair,
-        cache=cache,
-        caches=caches,
-        # A figure with one end on a CPU is no accelerator's figure.
-        platform="cpu" if theirs.platform == "cpu" else own.platform,
-        hardware="+".join(dict.fromkeys(side.hardware for side in sides)),
-        source_order=shuffled_blocks(case.num_blocks, 1) if case.scatter else in_order,
-        destination_order=shuffled_blocks(case.num_blocks, 2) if case.scatter else in_order,
-    )
+
+
+def _medians(hops: list[dict[str, int]]) -> dict[str, int]:
+    times = defaultdict(list)
+    for one in hops:
+        for hop, busy_ns in one.items():
+            times[hop].append(busy_ns)
+    return {hop: round(statistics.median(each)) for hop, each in times.items()}

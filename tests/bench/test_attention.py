@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from raiden_perf.benchmarks import attention
-from raiden_perf.benchmarks.attention import reference, run_attention
-from raiden_perf.model.cases import AttentionCase, Sampling
+from raiden_perf.benchmarks.attention import AttentionCase, reference
+from raiden_perf.model.cases import Sampling
+from tests.support.benchmarks import run_here
 from tests.support.devices import XLA, device_named
 
 SMALL = {
@@ -19,7 +20,7 @@ SMALL = {
 def run(device_name, **fields):
     device = device_named(device_name)
     case = AttentionCase(framework=device.framework, **SMALL | fields)
-    results = run_attention(case, device, "receiver")
+    results = run_here(case, device, "receiver")
     assert tuple(result.slot for result in results) == case.slots()
     return results
 

@@ -6,13 +6,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from raiden_perf.benchmarks import dma
-from raiden_perf.benchmarks.attention import run_attention
+from raiden_perf.benchmarks.attention import AttentionCase
+from raiden_perf.benchmarks.dma import DmaCase
 from raiden_perf.devices.host import host_cache_bytes, usable_cpus
 from raiden_perf.devices.numpy_device import NumpyDevice
 from raiden_perf.engines.numpy_copies import NumpyCopies
-from raiden_perf.model.cases import AttentionCase, DmaCase, Sampling
+from raiden_perf.model.cases import Sampling
 from raiden_perf.timing import caches
 from raiden_perf.timing.caches import plan_caches, rotation_count
+from tests.support.benchmarks import run_here
 from tests.support.devices import device_named
 
 MIB = 2**20
@@ -59,7 +61,7 @@ def test_rotating_copies_really_touch_more_than_this_machines_cache(monkeypatch)
         cache_mode="rotate",
         sampling=rounds(12),
     )
-    d2h, h2d = dma.run_dma(case, NumpyDevice(), "sender")
+    d2h, h2d = run_here(case, NumpyDevice(), "sender")
     assert (d2h.status, h2d.status, d2h.cache_mode) == ("ok", "ok", "rotate")
     assert least_bytes_between_uses(calls) >= 2 * host_cache_bytes()
 
@@ -74,7 +76,7 @@ def test_rotating_attention_really_reads_more_than_this_machines_cache(monkeypat
 
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", recording)
     case = AttentionCase(dtype="fp32", seq_len=host_cache_bytes() // 2**17, sampling=rounds(12))
-    assert run_attention(case, device_named("torch"), "receiver")[0].status == "ok"
+    assert run_here(case, device_named("torch"), "receiver")[0].status == "ok"
     assert least_bytes_between_uses(calls) >= 2 * host_cache_bytes()
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from raiden_perf.bench.memory import require_memory, room_in_cgroup
 from raiden_perf.bench.worker import checks
+from raiden_perf.benchmarks.h2h import H2hCase
 from raiden_perf.errors import UsageError
-from raiden_perf.model.cases import H2hCase
 
 
 def test_a_live_tpu_holder_is_told_from_a_stale_lock(tmp_path):

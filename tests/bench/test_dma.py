@@ -3,11 +3,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from raiden_perf.benchmarks.dma import run_dma
+from raiden_perf.benchmarks.dma import DmaCase
 from raiden_perf.engines.native import NativeDma
 from raiden_perf.engines.numpy_copies import NumpyCopies
-from raiden_perf.model.cases import DmaCase, Sampling
+from raiden_perf.model.cases import Sampling
 from raiden_perf.timing import caches
+from tests.support.benchmarks import run_here
 from tests.support.devices import DTYPES, XLA, device_named
 
 BRIEF = Sampling(budget_s=1e-9, min_samples=3, warmups=1)
@@ -17,7 +18,7 @@ def dma(device_name, **fields):
     device = device_named(device_name)
     fields = {"shape": (4, 2, 8, 16), "num_layers": 3, "sampling": BRIEF} | fields
     case = DmaCase(framework=device.framework, **fields)
-    results = run_dma(case, device, "sender")
+    results = run_here(case, device, "sender")
     assert tuple(result.slot for result in results) == case.slots("sender")
     return {(result.engine, result.metric[:3]): result for result in results}
 
@@ -82,7 +83,7 @@ def test_an_engine_that_stops_copying_after_its_warm_up_is_corrupt(direction, mo
     monkeypatch.setattr(NativeDma, direction, lazy)
     result = dma("numpy")
     assert not_ok(result).items() >= {(("native", direction), "corrupt")}
-    assert "round 3" in result["native", direction].reason
+    assert "iteration 3" in result["native", direction].reason
     assert [r.status for (engine, _), r in result.items() if engine == "standard"] == ["ok"] * 2
 
 
@@ -143,7 +144,7 @@ def test_an_engine_that_refuses_the_device_is_unsupported_and_fails_no_other(
     device = device_named("numpy")
     monkeypatch.setattr(device, "name", "xla")
     case = DmaCase(shape=(2, 8), num_layers=1, sampling=BRIEF, baselines=baselines)
-    results = run_dma(case.model_copy(update={"engine": "tpu_sync"}), device, "sender")
+    results = run_here(case.model_copy(update={"engine": "tpu_sync"}), device, "sender")
     statuses = {result.engine: result.status for result in results}
     assert statuses["tpu_sync"] == "unsupported"
     assert statuses.get("standard") == ("ok" if baselines else None)

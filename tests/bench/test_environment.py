@@ -30,7 +30,8 @@ def test_only_variables_that_change_results_are_recorded(monkeypatch):
 
 def test_the_benchmarks_load_no_framework_and_no_scipy_until_asked():
     script = (
-        "import sys; from raiden_perf.bench import attention, dma, environment;"
+        "import sys; from raiden_perf.benchmarks import attention, dma;"
+        "from raiden_perf.bench import environment;"
         "environment.describe_environment();"
         "print(sorted({'jax', 'torch', 'scipy'} & set(sys.modules)))"
     )

@@ -8,14 +8,16 @@ import pytest
 from raiden_perf import _native
 from raiden_perf.bench.environment import describe_environment
 from raiden_perf.bench.side import run_together
+from raiden_perf.benchmarks.d2d_read import D2dReadCase
+from raiden_perf.benchmarks.h2h import H2hCase
 from raiden_perf.coordination.caller import call
+from raiden_perf.coordination.group import greet, terms_of
 from raiden_perf.coordination.listener import Listener
-from raiden_perf.coordination.pair import greet, terms_of
 from raiden_perf.devices import open_device
 from raiden_perf.errors import UsageError
-from raiden_perf.model import cases
-from raiden_perf.model.cases import D2dReadCase, H2hCase
+from raiden_perf.model import geometry
 from raiden_perf.timing import transfers
+from raiden_perf.timing.context import Context
 from tests.support.jobs import QUICK, TOKEN, make_job
 
 H2H = H2hCase(num_layers=3, num_blocks=5, block_size=4099, sampling=QUICK)
@@ -31,9 +33,12 @@ def run_sides(sender_cases, receiver_cases=None, receiver_role="receiver", **set
 
     def run(job, connect):
         with connect() as peer:
-            pair = greet(peer, job, job.cases, TOKEN, describe_environment())
+            pair = greet([peer], job, job.cases, TOKEN, describe_environment()).pair
             work = zip(job.cases, devices, strict=True)
-            return [run_together(case, pair, device)[0] for case, device in work]
+            return [
+                run_together(case, Context(job.member, device, job.settings, pair))[0]
+                for case, device in work
+            ]
 
     with ExitStack() as stack:
         listener = stack.enter_context(Listener("127.0.0.1", 0, terms_of(sender, TOKEN)))
@@ -53,16 +58,16 @@ def results_of(*cases, **settings):
 
 
 def sabotage(monkeypatch, role, spoil):
-    """From round 2 on, `spoil(rounds, round, prepare)` replaces one side's preparation."""
-    prepare = transfers.Rounds._prepare
+    """From iteration 2 on, `spoil(side, iteration, prepare)` replaces one side's preparation."""
+    prepare = transfers.TransferSide._prepare
 
-    def spoiled(self, round_):
-        if self.pair.role == role and round_.number >= 2:
-            spoil(self, round_, lambda: prepare(self, round_))
+    def spoiled(self, iteration):
+        if self.pair.role == role and iteration.number >= 2:
+            spoil(self, iteration, lambda: prepare(self, iteration))
         else:
-            prepare(self, round_)
+            prepare(self, iteration)
 
-    monkeypatch.setattr(transfers.Rounds, "_prepare", spoiled)
+    monkeypatch.setattr(transfers.TransferSide, "_prepare", spoiled)
 
 
 @both_benchmarks
@@ -110,24 +115,24 @@ def test_a_pool_cannot_call_loopback_anything_else(case):
     ]
 
 
-def flip_a_bit(side, round_, prepare):
+def flip_a_bit(side, iteration, prepare):
     prepare()
     side.cache.memory.layer(1)[3, 17] ^= 4
 
 
-def swap_blocks(side, round_, prepare):
+def swap_blocks(side, iteration, prepare):
     prepare()
     layer = side.cache.memory.layer(2)
     layer[[1, 4]] = layer[[4, 1]]
 
 
-def swap_layers(side, round_, prepare):
+def swap_layers(side, iteration, prepare):
     prepare()
     one, other = (side.cache.memory.layer(index) for index in (1, 2))
     one[:], other[:] = other.copy(), one.copy()
 
 
-def keep_the_last_round(side, round_, prepare):
+def keep_the_last_round(side, iteration, prepare):
     pass
 
 
@@ -141,18 +146,18 @@ def keep_the_last_round(side, round_, prepare):
         (keep_the_last_round, "layer 0, block 0"),
     ],
 )
-def test_damage_in_any_round_is_corrupt_on_both_sides(case, spoil, place, monkeypatch):
+def test_damage_in_any_iterationis_corrupt_on_both_sides(case, spoil, place, monkeypatch):
     sabotage(monkeypatch, "sender", spoil)
     (result,) = results_of(case)
     assert (result.status, result.value, result.verified) == ("corrupt", None, False)
-    assert result.reason.startswith("round 2")
+    assert result.reason.startswith("iteration 2")
     assert place in result.reason
 
 
 @both_benchmarks
 @pytest.mark.parametrize("role", ["sender", "receiver"])
 def test_a_case_that_fails_on_one_side_fails_on_both_and_the_next_one_runs(case, role, monkeypatch):
-    def fail_the_first_case(side, round_, prepare):
+    def fail_the_first_case(side, iteration, prepare):
         if side.case.scatter:
             raise MemoryError("no room")
         prepare()
@@ -189,8 +194,8 @@ def test_sides_that_disagree_both_stop_at_the_handshake(receiver, cause):
 
 
 def test_the_limits_of_cases_are_the_engines():
-    assert cases.MAX_BLOCKS == _native.MAX_BLOCKS
-    assert _native.BlockCache.allocate(cases.MAX_LAYERS, 1, 1).num_layers == cases.MAX_LAYERS
+    assert geometry.MAX_BLOCKS == _native.MAX_BLOCKS
+    assert _native.BlockCache.allocate(geometry.MAX_LAYERS, 1, 1).num_layers == geometry.MAX_LAYERS
 
 
 def test_an_engine_that_refuses_the_device_is_unsupported_and_the_next_case_runs(monkeypatch):

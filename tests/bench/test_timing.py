@@ -6,7 +6,8 @@ import random
 
 import pytest
 
-from raiden_perf.model.cases import AttentionCase, Sampling
+from raiden_perf.benchmarks.attention import AttentionCase
+from raiden_perf.model.cases import Sampling
 from raiden_perf.timing.caches import CachePlan
 from raiden_perf.timing.loop import Measurement, TimedCall, measure, to_result
 
@@ -113,7 +114,7 @@ def test_damage_in_any_round_ends_that_step_alone_and_leaves_it_no_samples(bad_r
     )
     steps = [damaged, TimedCall(call=fine, check=fine)]
     bad, good = measure(steps, exactly(5, warmups=2), CachePlan(), itertools.count().__next__)
-    assert (bad.corruption, bad.samples_ns) == (f"round {bad_round}: bad", [])
+    assert (bad.corruption, bad.samples_ns) == (f"iteration {bad_round}: bad", [])
     assert len(called) == bad_round + 1
     assert (good.corruption, len(good.samples_ns)) == ("", 5)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from raiden_perf.model.cases import H2hCase
+from raiden_perf.benchmarks.h2h import H2hCase
 from tests.support.jobs import QUICK, Worker, bench_by_hand, make_job
 from tests.support.namespaces import system_tool, two_hosts
 

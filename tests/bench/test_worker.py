@@ -13,7 +13,9 @@ import pytest
 
 from raiden_perf.bench.worker.stages import plan_stages
 from raiden_perf.bench.worker.supervisor import read_job
-from raiden_perf.model.cases import D2dReadCase, DmaCase, H2hCase
+from raiden_perf.benchmarks.d2d_read import D2dReadCase
+from raiden_perf.benchmarks.dma import DmaCase
+from raiden_perf.benchmarks.h2h import H2hCase
 from raiden_perf.model.suites import FRAMEWORKS, load_suite
 from tests.support import tpu_sync
 from tests.support.jobs import ENDLESS, QUICK, TOKEN, Worker, make_job, reserved_port, start_pair
@@ -68,14 +70,14 @@ def test_the_sides_take_turns_so_that_their_copies_never_overlap(tmp_path):
         f"""
 import sys, time
 if "-c" in sys.orig_argv:
-    from raiden_perf.bench import side
-    run_dma = side.run_dma
-    def watched(case, device, role, timeout_s):
-        print("begin", role, file=open({str(tmp_path / "turns")!r}, "a"), flush=True)
-        results = run_dma(case, device, role, timeout_s)
-        print("end", role, file=open({str(tmp_path / "turns")!r}, "a"), flush=True)
+    from raiden_perf.benchmarks.dma import DmaCase
+    run = DmaCase.run
+    def watched(case, context):
+        print("begin", context.role, file=open({str(tmp_path / "turns")!r}, "a"), flush=True)
+        results = run(case, context)
+        print("end", context.role, file=open({str(tmp_path / "turns")!r}, "a"), flush=True)
         return results
-    side.run_dma = watched
+    DmaCase.run = watched
 """
     )
     cases = [DMA, DMA.model_copy(update={"num_layers": 3})]
@@ -262,6 +264,6 @@ def test_a_preflight_opens_accelerators_first_and_loads_a_cpu_framework_once():
 
 
 def test_the_supervisor_loads_nothing_heavy():
-    code = "import sys, raiden_perf.bench.worker; print(*sys.modules)"
+    code = "import sys, raiden_perf.bench.worker.supervisor; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numpy", "grpc", "raiden_perf._native"} & set(loaded)

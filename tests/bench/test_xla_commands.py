@@ -6,7 +6,9 @@ import subprocess
 
 import pytest
 
-from raiden_perf.model.cases import AttentionCase, D2dReadCase, DmaCase
+from raiden_perf.benchmarks.attention import AttentionCase
+from raiden_perf.benchmarks.d2d_read import D2dReadCase
+from raiden_perf.benchmarks.dma import DmaCase
 from tests.support.jobs import QUICK, start_pair
 from tests.support.needs import CHECKOUT
 

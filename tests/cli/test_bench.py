@@ -121,7 +121,7 @@ def test_a_corrupt_copy_gives_status_3_and_no_line_of_telemetry(tmp_path, monkey
     fill = _native.fill_pattern
     monkeypatch.setattr(_native, "fill_pattern", lambda cache, seed: fill(cache, seed + 1))
     done = bench(*SMALL_DMA, "--json", "--telemetry_log_path", tmp_path / "log")
-    assert (done.returncode, "is corrupt: round 0" in done.stderr) == (3, True)
+    assert (done.returncode, "is corrupt: iteration 0" in done.stderr) == (3, True)
     assert json.loads(done.stdout)["results"][0]["value"] is None
     assert (tmp_path / "log").read_text() == ""
 

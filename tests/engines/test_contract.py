@@ -8,10 +8,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from raiden_perf import _native
-from raiden_perf.engines import open_dma, open_transfer, shuffled_blocks
+from raiden_perf.benchmarks.d2d_read import D2dReadCase
+from raiden_perf.benchmarks.dma import DmaCase, open_dma
+from raiden_perf.engines import shuffled_blocks
 from raiden_perf.errors import RunError
-from raiden_perf.model.cases import D2dReadCase, DmaCase
+from raiden_perf.testing.engines import EngineContract
+from tests.support.benchmarks import open_read
 from tests.support.devices import device_named, dtypes_of
 
 GEOMETRY = {"shape": (4, 2, 8, 16), "num_layers": 3}
@@ -38,6 +40,19 @@ def subject(request, install_tpu_sync):
     return SimpleNamespace(engine=engine, device=device_named(device_name))
 
 
+class TestNative(EngineContract):
+    engine = "native"
+
+
+class TestTpuSync(EngineContract):
+    engine = "tpu_sync"
+    framework = "torch"
+
+    @pytest.fixture(autouse=True)
+    def _stand_in(self, install_tpu_sync):
+        install_tpu_sync()
+
+
 def dma_of(subject, sets=1, **fields):
     case = DmaCase(framework=subject.device.framework, **GEOMETRY, **fields)
     return open_dma(subject.engine, case, subject.device, sets, timeout_s=60)
@@ -50,11 +65,9 @@ def pair_of(subject, timeout_s=60, sets=1, dtype="bf16"):
         framework=device.framework, engine=subject.engine, dtype=dtype, parallelism=2, **GEOMETRY
     )
     source, destination = (device.allocate(case.shape, dtype, 3, sets) for _ in range(2))
-    options = _native.TransportOptions(token="secret", timeout_s=timeout_s)
     with ExitStack() as stack:
-        listen = [_native.Listen()]
-        sender = stack.enter_context(open_transfer(case, source, listen=listen, options=options))
-        receiver = stack.enter_context(open_transfer(case, destination, options=options))
+        sender = stack.enter_context(open_read(case, source, "sender", timeout_s))
+        receiver = stack.enter_context(open_read(case, destination, "receiver", timeout_s))
         yield SimpleNamespace(
             source=source, destination=destination, sender=sender, receiver=receiver
         )

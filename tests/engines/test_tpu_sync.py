@@ -5,12 +5,14 @@ import sys
 
 import pytest
 
-from raiden_perf import _native
 from raiden_perf.bench.environment import describe_environment
-from raiden_perf.benchmarks.dma import run_dma
-from raiden_perf.engines import Endpoint, open_dma, open_transfer, require_engine, tpu_sync
+from raiden_perf.benchmarks.d2d_read import D2dReadCase
+from raiden_perf.benchmarks.dma import DmaCase, open_dma
+from raiden_perf.engines import load_engine, tpu_sync
+from raiden_perf.engines.manager import Endpoint
 from raiden_perf.errors import RunError
-from raiden_perf.model.cases import D2dReadCase, DmaCase, Sampling
+from raiden_perf.model.cases import Sampling
+from tests.support.benchmarks import open_read, run_here
 from tests.support.devices import device_named
 from tests.support.tpu_sync import VERSION
 
@@ -20,18 +22,20 @@ BRIEF = Sampling(budget_s=1e-6, min_samples=3, warmups=1)
 
 def measure_dma(framework="torch", **fields):
     case = DmaCase(framework=framework, sampling=BRIEF, baselines=False, **FIELDS, **fields)
-    return run_dma(case, device_named(framework), "sender")
+    return run_here(case, device_named(framework), "sender")
 
 
 def receiver(timeout_s):
     case = D2dReadCase(framework="torch", **FIELDS)
     cache = device_named("torch").allocate(case.shape, case.dtype, case.num_layers, sets=2)
-    return cache, open_transfer(case, cache, options=_native.TransportOptions(timeout_s=timeout_s))
+    return cache, open_read(case, cache, "receiver", timeout_s)
 
 
 def test_when_it_is_absent_the_run_fails_and_says_how_to_get_it():
-    require_engine("native", device_named("torch"))
-    with pytest.raises(RunError, match=r"torch wheel from https://github\.com/google/tpu-sync"):
+    load_engine("native").require(device_named("torch"))
+    with pytest.raises(
+        RunError, match=r"jax or torch wheel from https://github\.com/google/tpu-sync"
+    ):
         measure_dma()
 
 
@@ -117,7 +121,7 @@ def test_an_oversized_read_which_raises_nothing_still_fails(stand_in):
 def test_on_torch_xla_it_is_unsupported_and_the_frameworks_copies_are_still_measured():
     case = DmaCase(framework="torch", sampling=BRIEF, **FIELDS)
     results = {
-        result.engine: result for result in run_dma(case, device_named("torch-xla"), "sender")
+        result.engine: result for result in run_here(case, device_named("torch-xla"), "sender")
     }
     assert (results["tpu_sync"].status, results["standard"].status) == ("unsupported", "ok")
     assert "use the device tpu" in results["tpu_sync"].reason

@@ -2,9 +2,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from raiden_perf.benchmarks.attention import AttentionCase
+from raiden_perf.benchmarks.d2d_read import D2dReadCase
+from raiden_perf.benchmarks.dma import DmaCase
+from raiden_perf.benchmarks.h2h import H2hCase
 from raiden_perf.errors import UsageError
 from raiden_perf.model.base import parse
-from raiden_perf.model.cases import AttentionCase, Case, D2dReadCase, DmaCase, H2hCase
+from raiden_perf.model.cases import Case, case_type
 
 GIB = 2**30
 
@@ -78,7 +82,7 @@ def test_rotation_needs_more_memory():
 )
 def test_an_impossible_case_is_refused_with_its_cause(fields, cause):
     with pytest.raises(UsageError, match=cause):
-        parse(Case, fields, "here")
+        parse(case_type(fields["benchmark"]), fields, "here")
 
 
 sizes = st.integers(1, 3)
@@ -95,7 +99,7 @@ h2h_cases = st.builds(
 
 
 @settings(derandomize=True, max_examples=30, deadline=None)
-@given(st.lists(h2h_cases, min_size=2, unique=True))
+@given(st.lists(h2h_cases, min_size=2, unique_by=repr))
 def test_different_cases_never_share_a_slot_and_survive_json(cases):
     assert len({case.slots() for case in cases}) == len(cases)
     assert [parse(Case, case.model_dump(mode="json"), "") for case in cases] == cases

@@ -11,7 +11,7 @@ from threading import Thread
 
 import pytest
 
-from raiden_perf.model.cases import H2hCase
+from raiden_perf.benchmarks.h2h import H2hCase
 from raiden_perf.model.results import ResultDocument
 from tests.native import support as wire
 from tests.native.support import RawPeer

@@ -5,8 +5,11 @@ from datetime import UTC, datetime, timedelta
 
 from raiden_perf import analysis
 from raiden_perf.analysis import judge_run, open_alerts
+from raiden_perf.benchmarks.d2d_read import D2dReadCase
+from raiden_perf.benchmarks.dma import DmaCase
+from raiden_perf.benchmarks.h2h import H2hCase
 from raiden_perf.errors import ExitStatus
-from raiden_perf.model.cases import D2dReadCase, DmaCase, H2hCase, without_value
+from raiden_perf.model.cases import without_value
 from raiden_perf.model.limits import Limits
 from raiden_perf.model.results import Result, ResultDocument
 from raiden_perf.stats import summarise

@@ -12,9 +12,11 @@ from pydantic import JsonValue
 from raiden_perf import _native
 from raiden_perf.bench.environment import describe_environment
 from raiden_perf.bench.memory import available_bytes, require_memory
+from raiden_perf.coordination.group import Group
 from raiden_perf.coordination.messages import Endpoints, Reply
-from raiden_perf.coordination.pair import Pair, transport_options
+from raiden_perf.coordination.pair import Pair
 from raiden_perf.devices import check_device, open_device
+from raiden_perf.engines.native import listen_on, native_links, over_links, transport_options
 from raiden_perf.errors import RaidenPerfError, UsageError
 from raiden_perf.model.cases import Case
 from raiden_perf.model.jobs import Finding
@@ -28,18 +30,18 @@ _PORT_TIMEOUT_S = 10
 _LOW_DISK_BYTES = 100 * 2**20
 
 
-def check_host(cases: Sequence[Case], pair: Pair, folder: Path) -> Iterator[Finding]:
-    """Both sides call this at once."""
-    yield check_versions(describe_environment(), pair.peer_environment, pair.peer_role)
-    yield check_memory(cases, pair.shares_machine)
+def check_host(cases: Sequence[Case], group: Group, folder: Path) -> Iterator[Finding]:
+    """All members call this at once."""
+    pair = group.pair
+    if pair:
+        yield check_versions(describe_environment(), pair.peer_environment, pair.peer_role)
+    yield check_memory(cases, bool(pair and pair.shares_machine))
     yield check_disk(folder)
-    pair.barrier()
+    group.barrier()
     yield judge_load(psutil.cpu_percent(_LOAD_WINDOW_S) / 100, psutil.cpu_count() or 1)
-    for listener in ROLES:
-        if listener == pair.role:
-            yield from _offer_data_ports(pair)
-        else:
-            yield from _reach_data_ports(pair)
+    if pair:
+        for listener in ROLES:
+            yield from (_offer_data_ports if listener == pair.role else _reach_data_ports)(pair)
 
 
 def check_installed(framework: Framework, name: str) -> Iterator[Finding]:
@@ -133,24 +135,25 @@ def judge_load(busy_fraction: float, cores: int) -> Finding:
 
 def _offer_data_ports(pair: Pair) -> Iterator[Finding]:
     try:
-        server = _native.BlockServer(_probe_cache(), pair.listen(), _probe_options(pair))
+        listen = listen_on(pair.links, pair.settings.data_port)
+        server = _native.BlockServer(_probe_cache(), listen, _probe_options(pair))
     except (_native.TransferError, ValueError) as error:
-        pair.peer.send(Endpoints(endpoints=()))
+        pair.peer.send(Endpoints(addresses=()))
         message = f"cannot listen for data: {error}"
         advice = "check data_port, data_interfaces and congestion_control"
         yield Finding(check="link", level="error", message=message, advice=advice)
         return
     with server:
         server.arm(push=True)
-        pair.peer.send(Endpoints(endpoints=tuple((text, ()) for text in server.endpoints)))
+        pair.peer.send(Endpoints(addresses=tuple(server.endpoints)))
         pair.peer.receive(Reply)
 
 
 def _reach_data_ports(pair: Pair) -> Iterator[Finding]:
-    endpoints = [text for text, _ in pair.peer.receive(Endpoints).endpoints]
+    endpoints = pair.peer.receive(Endpoints).addresses
     if not endpoints:
         return
-    for link in pair.native_links(endpoints):
+    for link in native_links(over_links(pair.links, endpoints)):
         target = f"the {pair.peer_role}'s data port {link.remote}"
         try:
             with _native.BlockClient(_probe_cache(), [link], 1, _probe_options(pair)) as client:

@@ -2,9 +2,11 @@
 
 import logging
 import os
+import secrets
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
+from functools import partial
 
 from raiden_perf.bench.environment import describe_environment
 from raiden_perf.bench.side import describe_error, take_turns
@@ -12,15 +14,16 @@ from raiden_perf.bench.worker import checks
 from raiden_perf.bench.worker.stages import Event, Stage, die_with_parent, probed_frameworks
 from raiden_perf.bench.worker.supervisor import LOG_FORMAT, describe_write_error
 from raiden_perf.coordination.caller import call
+from raiden_perf.coordination.group import Group, greet, terms_of
 from raiden_perf.coordination.listener import Listener
-from raiden_perf.coordination.pair import Pair, greet, terms_of
 from raiden_perf.coordination.peer import Peer
 from raiden_perf.devices import open_device
 from raiden_perf.errors import ExitStatus, RaidenPerfError, RunError
 from raiden_perf.files import write_atomically
 from raiden_perf.model.jobs import RESULTS_DIR, Finding
-from raiden_perf.model.results import ResultDocument
+from raiden_perf.model.results import Result, ResultDocument
 from raiden_perf.resources import PACKAGE_DIR
+from raiden_perf.timing.context import Context
 
 log = logging.getLogger(__name__)
 
@@ -62,44 +65,47 @@ def run_stage(stage: Stage, token: str, emit: Emit) -> None:
         _emit_all(checks.check_opens(stage.framework, device_name), emit)
         return
     cases = {index: job.cases[index] for index in stage.indexes}
-    # The sides meet before a framework loads, so that its slow start is not taken for silence.
-    with _meet(stage, token) as peer:
-        pair = greet(peer, job, list(cases.values()), token, describe_environment())
+    # The members meet before a framework loads, so that its slow start is not taken for silence.
+    with ExitStack() as stack:
+        peers = _meet(stage, token, stack)
+        group = greet(peers, job, list(cases.values()), token, describe_environment())
         if stage.kind == "preflight":
-            pair.agree_on_findings([*stage.findings, *_emit_all(_preflight(stage, pair), emit)])
+            group.agree_on_findings([*stage.findings, *_emit_all(_preflight(stage, group), emit)])
         opened = list(checks.check_opens(stage.framework, device_name))
         if job.preflight and stage.framework not in probed_frameworks(job):
             _emit_all(opened, emit)
-        pair.agree_on_findings(opened)
+        group.agree_on_findings(opened)
         device = open_device(stage.framework, device_name)
         for index, case in cases.items():
             emit(Event(started=case.label))
-            for document in take_turns(case, pair, device):
-                _write(stage, index, document)
+            keep_corrupt = partial(_write_corrupt, stage, index)
+            context = Context(job.member, device, job.settings, keep_corrupt=keep_corrupt)
+            for document in take_turns(case, group, context):
+                _write(stage, f"{index:05}", document)
             emit(Event(finished=case.label))
 
 
-@contextmanager
-def _meet(stage: Stage, token: str) -> Iterator[Peer]:
-    job, terms = stage.job, terms_of(stage.job, token)
+def _meet(stage: Stage, token: str, stack: ExitStack) -> list[Peer]:
+    job, terms, timeout_s = stage.job, terms_of(stage.job, token), stage.meeting_timeout_s
     if stage.peer_address is not None:
-        with call(stage.peer_address, job.control_port, terms, stage.meeting_timeout_s) as peer:
-            yield peer
-        return
-    with Listener(job.address, job.control_port, terms) as listener:
-        accepted = listener.accept(stage.meeting_timeout_s)
-        assert accepted is not None, "nothing tells a worker's listener to give up"
-        with accepted:
-            yield accepted
+        return [stack.enter_context(call(stage.peer_address, job.control_port, terms, timeout_s))]
+    callers = len(job.members) - 1
+    listener = stack.enter_context(Listener(job.address, job.control_port, terms, callers))
+    peers = []
+    for _ in range(callers):
+        peer = listener.accept(timeout_s)
+        assert peer is not None, "nothing tells a worker's listener to give up"
+        peers.append(stack.enter_context(peer))
+    return peers
 
 
-def _preflight(stage: Stage, pair: Pair) -> Iterator[Finding]:
+def _preflight(stage: Stage, group: Group) -> Iterator[Finding]:
     job = stage.job
     assert stage.folder is not None
     for framework in job.frameworks:
         if framework not in probed_frameworks(job):
             yield from checks.check_installed(framework, "cpu")
-    yield from checks.check_host(job.cases + job.later_cases, pair, stage.folder)
+    yield from checks.check_host(job.cases + job.later_cases, group, stage.folder)
 
 
 def _emit_all(findings: Iterable[Finding], emit: Emit) -> list[Finding]:
@@ -110,7 +116,12 @@ def _emit_all(findings: Iterable[Finding], emit: Emit) -> list[Finding]:
     return emitted
 
 
-def _write(stage: Stage, index: int, document: ResultDocument) -> None:
+def _write_corrupt(stage: Stage, index: int, result: Result) -> None:
+    """The process may die before the case's own document, which sorts first, is written."""
+    _write(stage, f"{index:05}_corrupt_{secrets.token_hex(4)}", ResultDocument(results=(result,)))
+
+
+def _write(stage: Stage, name: str, document: ResultDocument) -> None:
     if stage.folder is None:
         return
     for result in document.results:
@@ -118,7 +129,7 @@ def _write(stage: Stage, index: int, document: ResultDocument) -> None:
             log.warning(
                 "%s %s is %s: %s", result.engine, result.metric, result.status, result.reason
             )
-    path = stage.folder / RESULTS_DIR / f"{index:05}.json"
+    path = stage.folder / RESULTS_DIR / f"{name}.json"
     try:
         write_atomically(path, document.model_dump_json())
     except OSError as error:

@@ -1,4 +1,5 @@
-"""A stage is the part of a job that one child process does, with one framework loaded.
+"""A stage is the part of a job that one child process does, with one framework and
+one library loaded.
 
 The parent imports only this, so it stays light and never holds a device.
 """
@@ -12,12 +13,16 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 from typing import Literal, Self
+
+import psutil
 
 from raiden_perf.errors import RunError
 from raiden_perf.model.base import Model
 from raiden_perf.model.jobs import Finding, Job
+from raiden_perf.model.members import SENDER
 from raiden_perf.model.pools import Framework
 from raiden_perf.resources import PACKAGE_DIR
 
@@ -29,12 +34,14 @@ _FIRST_CONTACT_S = 900
 # Another Python runs this very package if it can load its compiled part, so that the build under
 # test is the one measured. Adding our folder to its path would bring our frameworks too.
 _BOOTSTRAP = """\
-import importlib.machinery, sys
-tag, folder = sys.argv[3:]
+import importlib.machinery, importlib.metadata, sys
+tag, folder, info = sys.argv[3:]
 class ParentsPackage:
     def find_spec(name, path=None, target=None):
         if name.partition(".")[0] == "raiden_perf":
             return importlib.machinery.PathFinder.find_spec(name, path or [folder])
+    def find_distributions(context):
+        return [importlib.metadata.Distribution.at(info)] * (context.name in (None, "raiden-perf"))
 if tag == sys.implementation.cache_tag:
     sys.meta_path.insert(0, ParentsPackage)
 from raiden_perf.bench.worker.child import main
@@ -69,11 +76,11 @@ class Event(Model):
 
 
 def plan_stages(job: Job, folder: Path) -> list[Stage]:
-    """Both sides get the same stages, since they have the same cases."""
+    """All members get the same stages, since they have the same cases."""
     groups = [
         (framework, tuple(index for index, _ in cases))
-        for framework, cases in itertools.groupby(
-            enumerate(job.cases), key=lambda numbered: numbered[1].framework or "numpy"
+        for (framework, _), cases in itertools.groupby(
+            enumerate(job.cases), key=lambda numbered: numbered[1].process
         )
     ]
     stages = []
@@ -83,7 +90,7 @@ def plan_stages(job: Job, folder: Path) -> list[Stage]:
             groups.insert(0, ("numpy", ()))
     for number, (framework, indexes) in enumerate(groups):
         timeout_s = job.settings.peer_timeout_s + START_GRACE_S
-        if number == 0 and job.role == "sender":
+        if number == 0 and job.member == SENDER:
             timeout_s = max(timeout_s, _FIRST_CONTACT_S)
         stage = Stage(
             job=job,
@@ -91,7 +98,7 @@ def plan_stages(job: Job, folder: Path) -> list[Stage]:
             framework=framework,
             indexes=indexes,
             meeting_timeout_s=timeout_s,
-            peer_address=job.sender_address if job.role == "receiver" else None,
+            peer_address=None if job.member == SENDER else job.sender_address,
             folder=folder,
         )
         stages.append(stage)
@@ -119,11 +126,11 @@ class Child:
     def __init__(self, stage: Stage, token: str) -> None:
         python = stage.job.settings.interpreters.get(stage.framework, sys.executable)
         self._python = python
-        self._name = f"the {stage.job.role}'s {stage.framework} process"
+        self._name = f"the {stage.job.member}'s {stage.framework} process"
         self._events, write_end = os.pipe()
         lifeline, self._lifeline = os.pipe()
         pipes = (write_end, lifeline)
-        package = [sys.implementation.cache_tag, str(PACKAGE_DIR.parent)]
+        package = [sys.implementation.cache_tag, str(PACKAGE_DIR.parent), _own_metadata()]
         try:
             self._process = subprocess.Popen(
                 [Path(python).expanduser(), "-P", "-c", _BOOTSTRAP, *map(str, pipes), *package],
@@ -173,6 +180,12 @@ class Child:
         self._close_pipes()
 
     def kill(self) -> None:
+        # A command that it runs has a session of its own.
+        with suppress(psutil.Error):
+            started = psutil.Process(self._process.pid) if self._process.poll() is None else None
+            for descendant in started.children(recursive=True) if started else ():
+                with suppress(psutil.Error):
+                    descendant.kill()
         self._process.kill()
         self._process.wait()
 
@@ -195,6 +208,12 @@ class Child:
             )
         hint = ", perhaps for lack of memory" if status == -signal.SIGKILL else ""
         return f"{self._name} was killed by {signal.Signals(-status).name}{hint}; see its log"
+
+
+def _own_metadata() -> str:
+    """The folder that lists this package's entry points."""
+    site = Path(str(metadata.distribution("raiden-perf").locate_file("")))
+    return str(next(site.glob("raiden_perf-*.dist-info")))
 
 
 def die_with_parent(lifeline: int) -> None:

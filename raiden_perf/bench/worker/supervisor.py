@@ -22,6 +22,7 @@ from raiden_perf.errors import ExitStatus, RaidenPerfError, RunError, UsageError
 from raiden_perf.files import write_atomically
 from raiden_perf.model.base import parse
 from raiden_perf.model.jobs import JOB_FILE, PROGRESS_FILE, Job, Progress
+from raiden_perf.model.members import SENDER
 
 LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
 _HEARTBEAT_S = 1.0
@@ -95,7 +96,7 @@ def _supervise(folder: Path, progress: ProgressFile) -> None:
     progress.update()
     if not (token := sys.stdin.readline().strip()):
         raise UsageError("the first line of standard input must be the attempt's token")
-    log.info("the %s of attempt %s, with %d cases", job.role, job.attempt_id, len(job.cases))
+    log.info("the %s of attempt %s, with %d cases", job.member, job.attempt_id, len(job.cases))
     for stage in plan_stages(job, folder):
         with Child(stage.model_copy(update={"findings": progress.now.findings}), token) as child:
             for event in child.events(_HEARTBEAT_S):
@@ -109,8 +110,8 @@ def read_job(path: Path) -> Job:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:
         raise UsageError(f"{path} is not valid JSON: {error}") from None
-    if job.role == "receiver" and job.sender_address is None:
-        raise UsageError(f"{path}: a receiver's job needs sender_address")
+    if job.member != SENDER and job.sender_address is None:
+        raise UsageError(f"{path}: the {job.member}'s job needs sender_address")
     return job
 
 

@@ -1,0 +1,1 @@
+"""Contract tests that the author of a plug-in can run. They need pytest."""
