@@ -87,7 +87,9 @@ class Document:
 
 def is_json(text: str) -> bool:
     """Whether the text begins as JSON does, or has JSON among the lines of a log."""
-    return bool(_ANY_OPENING.match(text, _skip(_GAP, text, 0)) or _LINE_WITH_OBJECT.search(text))
+    if _ANY_OPENING.match(text, _skip(_GAP, text, 0)):
+        return True
+    return "{" in text and bool(_LINE_WITH_OBJECT.search(text))
 
 
 def documents(

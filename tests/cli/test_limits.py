@@ -93,6 +93,7 @@ def test_an_endless_file(kind):
 @pytest.mark.full
 def test_a_file_of_empty_objects(empty_objects):
     assert "more than 4,000,000 objects" in refusal(cli_capped("import", empty_objects))
+    assert "more than 10000 columns" in refusal(cli_capped("backtest", empty_objects))
 
 
 @pytest.mark.full

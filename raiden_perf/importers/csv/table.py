@@ -12,6 +12,8 @@ from raiden_perf.importers.times import is_date
 from raiden_perf.importers.units import known_unit
 
 MAX_COLUMNS = 10_000
+#: Counted before a row is split, so it leaves room for those within quoted cells.
+_MAX_ROW_SEPARATORS = 20 * MAX_COLUMNS
 #: The header is looked for in this many rows.
 _OPENING_ROWS = 50
 #: The comma comes last, since the others go with decimal commas.
@@ -128,10 +130,14 @@ def _rows(text: str, separator: str) -> Iterator[Row]:
 
     def lines() -> Iterator[str]:
         nonlocal start
+        separators = 0
         for number, match in enumerate(_LINE.finditer(text), start=1):
             # Within a quoted cell, a line that looks like a comment is none.
             if start or not _COMMENT.match(match[0]):
+                separators = (separators if start else 0) + match[0].count(separator)
                 start = start or number
+                if separators > _MAX_ROW_SEPARATORS:
+                    raise BadInputError(f"the table has more than {MAX_COLUMNS} columns", start)
                 yield match[0]
 
     try:
