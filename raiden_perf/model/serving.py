@@ -1,7 +1,7 @@
 """The geometry of a model's KV cache, from the terms that people who serve it use."""
 
-import json
 import math
+import os
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from raiden_perf.errors import UsageError, suggest
 from raiden_perf.model.base import Model, parse
 from raiden_perf.model.cases import Count, Dtype, canonical_dtype, case_type
 from raiden_perf.model.geometry import TransferCase
+from raiden_perf.model.user_files import read_json
 
 #: Tokens in one block. A cache holds whole blocks.
 PAGE_TOKENS = 128
@@ -41,18 +42,14 @@ def load_geometry(model: str, folder: Path = Path()) -> Geometry:
     """A built-in geometry, or that of a Hugging Face `config.json` or the folder that holds one."""
     if model.lower() in BUILT_IN:
         return BUILT_IN[model.lower()]
-    path = folder / Path(model).expanduser()
-    path = path / "config.json" if path.is_dir() else path
-    try:
-        config = json.loads(path.read_bytes())
-    except FileNotFoundError:
+    # Unlike pathlib's, these do not raise for an unknown user or too long a name.
+    path = folder / os.path.expanduser(model)  # noqa: PTH111
+    path = path / "config.json" if os.path.isdir(path) else path  # noqa: PTH112
+    if not os.path.lexists(path):
         raise UsageError(
             f"the model '{model}' is neither a config.json nor built in; {suggest(model, BUILT_IN)}"
-        ) from None
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-    except ValueError as error:
-        raise UsageError(f"{path} is not valid JSON: {error}") from None
+        )
+    config = read_json(path)
     if not isinstance(config, dict):
         raise UsageError(f"{path} is not a model's config.json: it holds no object")
     return _from_config(config, path)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -10,15 +11,17 @@ from typing import Any, get_args
 from pydantic import Field
 
 from raiden_perf.errors import UsageError, suggest
-from raiden_perf.model.base import Model, parse, read_toml
+from raiden_perf.model.base import Model, parse
 from raiden_perf.model.cases import BaseCase, Case, benchmark_names, case_type
 from raiden_perf.model.pools import Framework
 from raiden_perf.model.series import Slot
 from raiden_perf.model.serving import with_geometry
+from raiden_perf.model.user_files import read_toml
 from raiden_perf.resources import bundled
 
 FRAMEWORKS: tuple[Framework, ...] = get_args(Framework)
-_MAX_MATRIX_CASES = 10_000
+#: Combinations of values, each of which is a case for every framework that fits it.
+_MAX_TABLE_CASES, _MAX_SUITE_CASES = 10_000, 50_000
 
 
 class _SuiteFile(Model):
@@ -62,39 +65,54 @@ def bundled_suites() -> list[str]:
 def load_suite(name_or_path: str | Path) -> Suite:
     """Read a bundled suite by its name, or any suite by its path."""
     name = str(name_or_path)
-    path = Path(name).expanduser()
+    # Unlike pathlib's, these do not raise for an unknown user or too long a name.
+    path = Path(os.path.expanduser(name))  # noqa: PTH111
     if name in bundled_suites():
         path = bundled("suites") / f"{name}.toml"
-    elif not path.suffix and len(path.parts) < 2 and not path.is_file():
+    elif not path.suffix and len(path.parts) < 2 and not os.path.isfile(path):  # noqa: PTH113
         raise UsageError(f"there is no suite '{name}'; {suggest(name, bundled_suites())}")
     file: _SuiteFile = parse(_SuiteFile, read_toml(path), str(path))
+    sources = [f"{path}: case {number}" for number in range(1, len(file.cases) + 1)]
+    count = sum(map(_combinations, map(_axes, file.cases, sources)))
+    if count > _MAX_SUITE_CASES:
+        raise UsageError(
+            f"{path}: its tables make {count:,} cases, and a suite may have {_MAX_SUITE_CASES:,}"
+        )
     cases: dict[str, Case] = {}
-    for number, table in enumerate(file.cases, start=1):
-        source = f"{path}: case {number}"
+    for table, source in zip(file.cases, sources, strict=True):
         own: dict[str, Any] = parse(
             dict[str, Any], table.get("sampling", {}), f"{source}: sampling"
         )
-        matrix = {**table, "sampling": file.sampling | own}
-        for case in expand(matrix, source, path.parent):
+        for case in expand({**table, "sampling": file.sampling | own}, source, path.parent):
             if cases.setdefault(case.label, case) != case:
                 raise UsageError(f"{source}: {case.label} is there already, with other settings")
     return Suite(name=path.stem, description=file.description, all_cases=tuple(cases.values()))
 
 
-def expand(matrix: dict[str, Any], source: str, folder: Path = Path()) -> list[Case]:
-    """A case for each combination of a table's values; without `framework`, for each that fits."""
-    benchmark = str(matrix.get("benchmark", "")).replace("-", "_")
+def _axes(table: dict[str, Any], source: str) -> dict[str, list[Any]]:
+    """The values that each of a table's keys takes."""
+    benchmark = str(table.get("benchmark", "")).replace("-", "_")
     if benchmark not in benchmark_names():
         problem = f"unknown benchmark '{benchmark}'" if benchmark else "it names no benchmark"
         raise UsageError(f"{source}: {problem}; {suggest(benchmark, benchmark_names())}")
     kind = case_type(benchmark)
-    axes = {key: _values(kind, key, value) for key, value in matrix.items()} | {
-        "benchmark": [benchmark]
-    }
+    axes = {key: _values(kind, key, value) for key, value in table.items()}
+    axes["benchmark"] = [benchmark]
     if empty := [key for key, values in axes.items() if not values]:
         raise UsageError(f"{source}: {empty[0]} is an empty list")
-    if math.prod(map(len, axes.values())) > _MAX_MATRIX_CASES:
-        raise UsageError(f"{source}: its lists make more than {_MAX_MATRIX_CASES} cases")
+    if _combinations(axes) > _MAX_TABLE_CASES:
+        raise UsageError(f"{source}: its lists make more than {_MAX_TABLE_CASES} cases")
+    return axes
+
+
+def _combinations(axes: dict[str, list[Any]]) -> int:
+    return math.prod(map(len, axes.values()))
+
+
+def expand(matrix: dict[str, Any], source: str, folder: Path = Path()) -> list[Case]:
+    """A case for each combination of a table's values; without `framework`, for each that fits."""
+    axes = _axes(matrix, source)
+    kind = case_type(axes["benchmark"][0])
     cases: list[Case] = []
     for values in itertools.product(*axes.values()):
         try:

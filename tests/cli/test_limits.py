@@ -46,6 +46,34 @@ def test_toml_past_a_limit(tmp_path, kind, text, cause):
 
 
 @pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[" * 100_000, "nested more than 64"),
+        ('{"a":' * 70 + "1" + "}" * 70, "nested more than 64"),
+        (f'{{"num_hidden_layers": {DIGITS}}}', "more than 100 digits"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_a_models_json_past_a_limit(tmp_path, text, cause):
+    assert cause in refusal(cli(*COMMANDS["model"], write(tmp_path / "config.json", text)))
+
+
+@pytest.mark.parametrize("kind", ["suite", "model"])
+@pytest.mark.parametrize("name", ["x" * 5000, "~no-such-user/a.toml"], ids=["long", "user"])
+def test_a_name_that_no_file_can_have(kind, name):
+    assert name[:20] in refusal(cli(*COMMANDS[kind], name))
+
+
+@pytest.mark.full
+def test_a_suite_of_many_large_tables(tmp_path):
+    sizes = list(range(1, 101))
+    table = f'[[cases]]\nbenchmark = "h2h"\nnum_layers = {sizes}\nnum_blocks = {sizes}\n'
+    text = "".join(f"{table}block_size = {size * 4096}\n" for size in sizes)
+    done = cli_capped(*COMMANDS["suite"], write(tmp_path / "many.toml", text))
+    assert "make 1,000,000 cases, and a suite may have 50,000" in refusal(done)
+
+
+@pytest.mark.parametrize(
     "words",
     [
         ("bench", "h2h", "--dry-run", "--num-layers", DIGITS),
@@ -61,7 +89,7 @@ def test_a_flag_with_too_many_digits(words):
     assert refusal(cli(*words)) == f"error: {words[-2]}: a number has more than 100 digits"
 
 
-@pytest.mark.parametrize("kind", ["config", "suite"])
+@pytest.mark.parametrize("kind", COMMANDS)
 def test_a_pipe_that_gives_nothing(tmp_path, monkeypatch, kind):
     os.mkfifo(pipe := tmp_path / "pipe")
     assert "a pipe that nothing writes to" in refusal(cli(*COMMANDS[kind], pipe))
@@ -85,7 +113,7 @@ def empty_objects(tmp_path_factory):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("kind", ["config", "suite"])
+@pytest.mark.parametrize("kind", COMMANDS)
 def test_an_endless_file(kind):
     assert "/dev/zero: it is larger than 4 MiB" in refusal(cli_capped(*COMMANDS[kind], "/dev/zero"))
 
