@@ -9,13 +9,17 @@ from raiden_perf import _native
 from raiden_perf.bench.environment import describe_environment
 from raiden_perf.bench.side import run_together
 from raiden_perf.benchmarks.d2d_read import D2dReadCase
+from raiden_perf.benchmarks.dma import DmaCase
 from raiden_perf.benchmarks.h2h import H2hCase
 from raiden_perf.coordination.caller import call
 from raiden_perf.coordination.group import greet, terms_of
 from raiden_perf.coordination.listener import Listener
 from raiden_perf.devices import open_device
+from raiden_perf.engines.native import NativeDma, NativePush, NativeRead
+from raiden_perf.engines.numpy_copies import NumpyCopies
 from raiden_perf.errors import UsageError
 from raiden_perf.model import geometry
+from raiden_perf.testing.engines import run_case
 from raiden_perf.timing import transfers
 from raiden_perf.timing.context import Context
 from tests.support.jobs import QUICK, TOKEN, make_job
@@ -207,3 +211,26 @@ def test_an_engine_that_refuses_the_device_is_unsupported_and_the_next_case_runs
     )
     assert (refused.status, following.status) == ("unsupported", "ok")
     assert "refuses torch_xla's tensors" in refused.reason
+
+
+@both_benchmarks
+def test_corruption_outlasts_an_exception_that_follows_it(case, monkeypatch):
+    sabotage(monkeypatch, "sender", flip_a_bit)
+    for kind in (NativePush, NativeRead):
+        monkeypatch.setattr(kind, "__exit__", lambda self, *_: (self.close(), 1 / 0))
+    (result,) = results_of(case)
+    assert (result.status, "layer 1, block 3" in result.reason) == ("corrupt", True)
+
+
+def test_one_engines_corruption_outlasts_anothers_exception(monkeypatch):
+    calls = []
+
+    def fails_later(self, buffer_set):
+        calls.append(copy(self, buffer_set))
+        assert len(calls) < 3
+
+    copy = NumpyCopies.h2d
+    monkeypatch.setattr(NativeDma, "d2h", lambda self, buffer_set: None)
+    monkeypatch.setattr(NumpyCopies, "h2d", fails_later)
+    results = run_case(DmaCase(shape=(2, 8), num_layers=1, sampling=QUICK))
+    assert [result.status for result in results] == ["corrupt"] + 5 * ["failed"]

@@ -16,6 +16,7 @@ from raiden_perf.bench.worker.supervisor import read_job
 from raiden_perf.benchmarks.d2d_read import D2dReadCase
 from raiden_perf.benchmarks.dma import DmaCase
 from raiden_perf.benchmarks.h2h import H2hCase
+from raiden_perf.model.members import Member
 from raiden_perf.model.suites import FRAMEWORKS, load_suite
 from tests.support import tpu_sync
 from tests.support.jobs import ENDLESS, QUICK, TOKEN, Worker, make_job, reserved_port, start_pair
@@ -267,3 +268,37 @@ def test_the_supervisor_loads_nothing_heavy():
     code = "import sys, raiden_perf.bench.worker.supervisor; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numpy", "grpc", "raiden_perf._native"} & set(loaded)
+
+
+@pytest.mark.full
+def test_any_number_of_members_meet_keep_in_step_and_notice_a_loss(tmp_path):
+    members = (Member("sender"), Member("sender", 1), Member("receiver"), Member("receiver", 1))
+    with reserved_port() as port, contextlib.ExitStack() as stack:
+        workers = []
+        for member in members:
+            job = make_job(member.role, [H2H, NEVER_ENDS], port, preflight=True)
+            job = job.model_copy(update={"rank": member.rank, "members": members})
+            workers.append(stack.enter_context(Worker(tmp_path / str(member), job)))
+        for worker in workers:
+            worker.wait_until_running(NEVER_ENDS)
+        assert [[r.status for r in results(w)] for w in workers] == [[], [], ["ok"], []]
+        workers[2].send(signal.SIGKILL)
+        for worker in (workers[0], workers[1], workers[3]):
+            assert "lost the receiver at 127.0.0.1" in worker.finish().error
+
+
+def test_corruption_is_on_disk_before_whatever_caused_it_kills_the_process(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        """
+import os, sys
+if "-c" in sys.orig_argv:
+    from raiden_perf.engines.native import NativeDma
+    NativeDma.d2h = lambda self, buffer_set: None
+    NativeDma.close = lambda self: os.abort()
+"""
+    )
+    with start_pair(tmp_path, [DMA], env={"PYTHONPATH": str(tmp_path)}) as (sender, _):
+        assert "SIGABRT" in sender.finish().error
+    [path] = (sender.folder / "results").glob("[0-9]*.json")
+    [result] = json.loads(path.read_text())["results"]
+    assert (result["status"], result["metric"]) == ("corrupt", "d2h_bandwidth")
