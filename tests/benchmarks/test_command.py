@@ -101,10 +101,13 @@ def test_a_server_that_stays_is_ended_and_is_no_failure(tmp_path):
     assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
 
 
-def test_a_named_file_is_read_and_repeats_give_their_median():
-    lines = "".join(json.dumps({"name": "p50", "value": v, "unit": "ms"}) + "\n" for v in (1, 9, 2))
-    writes = python("import sys; open('out.json', 'w').write(sys.argv[1]); print('done')", lines)
-    [(_, status, value, unit, better)] = figures(sender=writes, output="out.json")
+def test_a_named_file_is_read_and_repetitions_give_their_median():
+    rows = [
+        {"name": "get", "iterations": 1, "real_time": ms, "time_unit": "ms"} for ms in (1, 9, 2)
+    ]
+    text = json.dumps({"context": {}, "benchmarks": rows})
+    writes = python("import sys; open('out.json', 'w').write(sys.argv[1]); print('done')", text)
+    [(_, status, value, unit, better), *_] = figures(sender=writes, output="out.json")
     assert (status, value, unit, better) == ("ok", pytest.approx(0.002), "s", "lower")
 
 
@@ -139,6 +142,7 @@ def test_no_shell_reads_the_arguments(tmp_path):
         ({"sender": shell(f"echo '{FIGURE}'; echo oops >&2; exit 4")}, "status 4; .*oops"),
         ({"sender": shell("kill -SEGV $$")}, "killed by signal 11"),
         ({"sender": ["true"]}, "gave no figure"),
+        ({"sender": ["echo", f"{FIGURE}\n{FIGURE.replace('2', '3')}"]}, "has another value"),
         ({"sender": ["echo", "all went well"]}, "gave no figure"),
         ({"sender": ["no-such-program"]}, "cannot run no-such-program"),
         ({"sender": ["sleep", "600"], "time_limit_s": 0.1}, r"did not end in 0\.1 s"),
