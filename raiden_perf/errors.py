@@ -33,6 +33,10 @@ class RaidenPerfError(Exception):
     exit_status = ExitStatus.FAILED
     kind: FailureKind = "failed"
 
+    def __init__(self, *message: object, kind: FailureKind | None = None) -> None:
+        super().__init__(*message)
+        self.kind = kind or self.kind
+
 
 class UsageError(RaidenPerfError):
     """Bad usage or input."""

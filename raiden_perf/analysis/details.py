@@ -15,7 +15,7 @@ from raiden_perf.store.alerts import AlertRow, read_alerts
 from raiden_perf.store.results import read_environment
 from raiden_perf.store.runs import get_run
 from raiden_perf.store.triage import Decision, read_decisions
-from raiden_perf.store.verdicts import Row
+from raiden_perf.store.verdict_rows import Measurement
 
 _ABSENT = "(absent)"
 # The load differs between any two nights; it is news only if it rose by a busy core.
@@ -54,7 +54,9 @@ def alert_details(connection: sa.Connection, alert: AlertRow) -> AlertDetails:
         last_good_run=good.run_id if good else None,
         first_bad_run=bad.run_id,
         last_night=newest[0].verdict_reason if newest else "",
-        reruns=[n.cause_reason for n in since if n.cause and n.measured_at <= alert.raised_at],
+        reruns=[
+            n.cause_reason for n in since if n.cause_reason and n.measured_at <= alert.raised_at
+        ],
         others=[other.id for other in together if other.id != alert.id],
         environment_changes=_environment_changes(connection, good, bad),
         command=_command(connection, alert, bad),
@@ -63,7 +65,7 @@ def alert_details(connection: sa.Connection, alert: AlertRow) -> AlertDetails:
 
 
 def _environment_changes(
-    connection: sa.Connection, good: Row | None, bad: Row
+    connection: sa.Connection, good: Measurement | None, bad: Measurement
 ) -> dict[str, tuple[object, object]] | None:
     if good is None or not (good.environment_id and bad.environment_id):
         return None
@@ -89,7 +91,7 @@ def _is_news(key: str, old: object, new: object) -> bool:
     return old != new and not key.startswith("load.")
 
 
-def _command(connection: sa.Connection, alert: AlertRow, bad: Row) -> str:
+def _command(connection: sa.Connection, alert: AlertRow, bad: Measurement) -> str:
     """Two builds in turns if the build changed, else the case alone, to run on the pool's hosts."""
     run = get_run(connection, bad.run_id)
     if run is None or run.kind != "nightly" or not find_case_type(alert.benchmark):

@@ -1,8 +1,8 @@
 """Explaining alerts: the cause, the hop, and the incident of series that moved together."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import timedelta
 from functools import lru_cache, partial
 from itertools import pairwise
@@ -10,8 +10,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from raiden_perf.analysis.causes import find_cause
 from raiden_perf.analysis.transfers import NightsOfRun, explain_transfer
-from raiden_perf.regression.hops import own_hop
+from raiden_perf.regression.hops import hops_of, own_hop
 from raiden_perf.regression.scale import median
 from raiden_perf.regression.steps import LOOK_BACK_NIGHTS
 from raiden_perf.store import verdicts
@@ -22,9 +23,10 @@ from raiden_perf.store.alerts import (
     save_alert,
     save_incident,
 )
-from raiden_perf.store.verdicts import Row
+from raiden_perf.store.verdict_rows import JudgedNight
 
 _GOOD_NIGHTS = 10
+_KNOWN_CAUSES = ("build", "dependency", "environment")
 #: Noise blurs a first bad night, so alerts that began this close together are one incident.
 _TOGETHER_NIGHTS = 2.5
 
@@ -51,23 +53,18 @@ def _explain(
     good = verdicts.nights_before(connection, alert.series_id, alert.first_bad_at, _GOOD_NIGHTS)
     since = verdicts.nights_from(connection, alert.series_id, alert.first_bad_at, LOOK_BACK_NIGHTS)
     bad = [night for night in since if night.measured_at <= alert.raised_at]
-    cause = _cause(alert, good, bad)
+    cause, changes = find_cause(connection, alert, good, bad)
     hop, hop_reason = own_hop(alert.benchmark, alert.metric), ""
-    if alert.benchmark == "d2d_read":
+    if hops_of(alert.benchmark):
         hop, hop_reason = explain_transfer(alert, good, bad, nights_of_run)
-    incident_id = alert.incident_id or _incident_for(connection, alert, cause, [*good, *bad])
-    return {"cause": cause, "hop": hop, "hop_reason": hop_reason, "incident_id": incident_id}
-
-
-def _cause(alert: AlertRow, good: Sequence[Row], bad: Sequence[Row]) -> str:
-    found = {night.cause for night in bad}
-    if "build" in found:
-        return "build"
-    # The first bad night may be put a little late, so the build must be older than that.
-    around = (*good[: math.ceil(_TOGETHER_NIGHTS)], *bad)
-    builds = {alert.last_good_build, *(night.build for night in around)}
-    unchanged = len(builds) == 1 and "" not in builds
-    return "environment" if unchanged or "environment" in found else "unknown"
+    found = replace(alert, cause=cause, software_changes=changes, hop=hop, hop_reason=hop_reason)
+    return {
+        **{
+            name: getattr(found, name)
+            for name in ("cause", "software_changes", "hop", "hop_reason")
+        },
+        "incident_id": alert.incident_id or _incident_for(connection, found, [*good, *bad]),
+    }
 
 
 def _refresh(connection: sa.Connection, incident_id: int) -> None:
@@ -75,16 +72,17 @@ def _refresh(connection: sa.Connection, incident_id: int) -> None:
     save_incident(connection, incident_id, _summarise(members))
 
 
-def _incident_for(
-    connection: sa.Connection, alert: AlertRow, cause: str, nights: Sequence[Row]
-) -> int:
+def _incident_for(connection: sa.Connection, alert: AlertRow, nights: Sequence[JudgedNight]) -> int:
     """That of the same slower build, or of about the same night and no other cause, or new."""
-    if cause == "build":
+    if alert.cause == "build":
         # Reruns may need several nights to prove all that one build has slowed.
         for other in read_alerts(
             connection, state="open", cause="build", first_bad_build=alert.first_bad_build
         ):
-            if other.pool == alert.pool and other.incident_id:
+            # A build that is upgraded in place keeps its id, however often that happens.
+            in_place = alert.first_bad_build == alert.last_good_build
+            is_same = not in_place or other.software_changes == alert.software_changes
+            if other.pool == alert.pool and other.incident_id and is_same:
                 return other.incident_id
     times = sorted(night.measured_at.timestamp() for night in nights)
     night_s = median([later - earlier for earlier, later in pairwise(times)] or [0])
@@ -96,11 +94,11 @@ def _incident_for(
         incident
         for incident in near
         # An incident that has ended is not reopened: its recovery may have been announced.
-        if (incident.state == "open" or incident.closed_at >= alert.raised_at)
-        and {incident.cause, cause} != {"build", "environment"}
+        if (incident.closed_at is None or incident.closed_at >= alert.raised_at)
+        and len({incident.cause, alert.cause} - {"unknown"}) < 2
     ]
     if fitting:
-        return int(min(fitting, key=lambda each: abs(each.first_bad_at - alert.first_bad_at)).id)
+        return min(fitting, key=lambda each: abs(each.first_bad_at - alert.first_bad_at)).id
     return save_incident(connection, None, {"pool": alert.pool, **_summarise([alert])})
 
 
@@ -109,12 +107,17 @@ def _summarise(members: Sequence[AlertRow]) -> dict[str, Any]:
     endings = [alert.closed_at for alert in standing if alert.closed_at]
     is_open = len(endings) < len(standing)
     causes = {alert.cause for alert in standing}
+    cause = next((cause for cause in _KNOWN_CAUSES if cause in causes), "unknown")
+    changes = Counter(
+        a.software_changes for a in standing if a.cause == cause and a.software_changes
+    )
     hops = Counter(alert.hop for alert in standing if alert.hop)
     return {
         "state": "open" if is_open else "closed",
         "first_bad_at": min(alert.first_bad_at for alert in standing),
         "opened_at": min(alert.raised_at for alert in standing),
         "closed_at": None if is_open else max(endings),
-        "cause": next((cause for cause in ("build", "environment") if cause in causes), "unknown"),
+        "cause": cause,
+        "software_changes": max(changes, key=changes.__getitem__, default=""),
         "hop": max(hops, key=lambda hop: (hop != "unknown", hops[hop]), default=None),
     }

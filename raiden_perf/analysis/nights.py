@@ -24,10 +24,8 @@ from raiden_perf.regression.verdicts import Judgement, sentence
 from raiden_perf.store import Store, verdicts
 from raiden_perf.store.alerts import read_alerts
 from raiden_perf.store.references import Reference, references
-from raiden_perf.store.statements import upsert
-from raiden_perf.store.tables import judgement as tables
 from raiden_perf.store.triage import acceptances
-from raiden_perf.store.verdicts import Row
+from raiden_perf.store.verdict_rows import DetectorState, NewValue, PastValue, SeriesRow, Value
 
 # Other writers get their turn between batches, and a long history is never all in memory.
 _BATCH_SERIES = 100
@@ -48,7 +46,7 @@ def judge_all(store: Store, limits: Limits) -> int:
     return judge_series(store, limits, chosen)
 
 
-def judge_series(store: Store, limits: Limits, chosen: Sequence[Row]) -> int:
+def judge_series(store: Store, limits: Limits, chosen: Sequence[SeriesRow]) -> int:
     """Bring these series' verdicts, alerts and incidents up to date. They come sorted by pool."""
     judged = 0
     for pool, group in groupby(chosen, key=lambda row: row.pool):
@@ -80,13 +78,17 @@ def backtest_stored(
                 yield series.name, {night.id: night.measured_at for night in nights}, alerts
 
 
-def _night(night: Row) -> Night:
+def _night(night: Value) -> Night:
     return Night(night.id, night.value, night.build)
 
 
-def _rerun(night: Row) -> Rerun | None:
-    found = (night.against_id, night.against_build, night.ratio, night.ratio_low)
-    return Rerun(night.cause, *found) if night.cause else None
+def _rerun(night: PastValue) -> Rerun | None:
+    if night.cause is None:
+        return None
+    found = (night.against_id, night.against_build or "", night.ratio, night.ratio_low)
+    if night.proved_slower:
+        return Rerun("build", *found)
+    return Rerun("noise" if night.cause == "noise" else "unknown", *found)
 
 
 def _limits_of(limits: Limits, name: str, reference: Reference) -> SeriesLimits:
@@ -100,7 +102,7 @@ def _limits_of(limits: Limits, name: str, reference: Reference) -> SeriesLimits:
 class _Pass:
     """One series' nights going through its detector, and the rows that come of it."""
 
-    def __init__(self, series: Row, limits: SeriesLimits, reference: Reference) -> None:
+    def __init__(self, series: SeriesRow, limits: SeriesLimits, reference: Reference) -> None:
         self._series, self._limits, self._provisional = series, limits, reference.provisional
         settings = (MEMORY_VERSION, series.better, limits.model_dump(), reference.provisional)
         self.settings = hashlib.sha256(repr(settings).encode()).hexdigest()[:24]
@@ -109,7 +111,7 @@ class _Pass:
         self.verdict_rows: dict[int, dict[str, Any]] = {}
         self.lives: dict[int, AlertLife] = {}
 
-    def carry_on(self, state: Row, nights: Sequence[Row]) -> None:
+    def carry_on(self, state: DetectorState, nights: Sequence[NewValue]) -> None:
         self._detector = self._start(_MEMORY.validate_python(state.memory))
         self.lives = {alert.first_bad: AlertLife(alert) for alert in self._detector.memory.alerts}
         for night in nights:
@@ -126,10 +128,9 @@ class _Pass:
                 alerts = self._detector.memory.alerts
                 self._accept(night, sum(times[each.first_bad] <= raised_at for each in alerts))
 
-    def state_row(self) -> dict[str, Any]:
+    def state(self) -> DetectorState:
         memory = _MEMORY.dump_python(self._detector.memory, mode="json")
-        known = {"settings": self.settings, "judged_through": self._judged_through}
-        return {"series_id": self._series.id, "memory": memory, **known}
+        return DetectorState(self._series.id, self.settings, self._judged_through, memory)
 
     def _start(self, memory: Memory) -> Detector:
         return Detector(
@@ -139,7 +140,7 @@ class _Pass:
             provisional=self._provisional,
         )
 
-    def _observe(self, night: Row, rerun: Rerun | None) -> None:
+    def _observe(self, night: Value, rerun: Rerun | None) -> None:
         outcome = self._detector.observe(_night(night), rerun)
         self._judged_through = night.measured_at
         self._keep(night, outcome.judgement)
@@ -148,13 +149,13 @@ class _Pass:
         if outcome.opened:
             self.lives[outcome.opened.first_bad] = AlertLife(outcome.opened)
 
-    def _accept(self, night: Row, count: int) -> None:
+    def _accept(self, night: Value, count: int) -> None:
         if count:
             for alert in self._detector.memory.alerts[:count]:
                 self.lives[alert.first_bad] = AlertLife(alert, "accepted", night.measured_at)
             self._keep(night, self._detector.accept(count))
 
-    def _keep(self, night: Row, judgement: Judgement) -> None:
+    def _keep(self, night: Value, judgement: Judgement) -> None:
         self.verdict_rows[night.id] = {
             "measurement_id": night.id,
             "series_id": self._series.id,
@@ -172,14 +173,17 @@ class _Pass:
 
 
 def _judge_batch(
-    connection: sa.Connection, limits: Limits, known: dict[int, Reference], batch: Sequence[Row]
+    connection: sa.Connection,
+    limits: Limits,
+    known: dict[int, Reference],
+    batch: Sequence[SeriesRow],
 ) -> int:
     ids = [series.id for series in batch]
     states = verdicts.read_states(connection, ids)
     unjudged = verdicts.take_unjudged(connection, ids)
     still_open = read_alerts(connection, series_ids=ids, state="open")
     verdict_rows: list[dict[str, Any]] = []
-    state_rows: list[dict[str, Any]] = []
+    new_states = []
     for series in batch:
         reference = known.get(series.id, Reference())
         work = _Pass(series, _limits_of(limits, series.name, reference), reference)
@@ -195,14 +199,12 @@ def _judge_batch(
             continue
         record_alerts(connection, series.id, list(work.lives.values()), stored)
         verdict_rows += work.verdict_rows.values()
-        state_rows.append(work.state_row())
-    if verdict_rows:
-        connection.execute(tables.verdicts.insert(), verdict_rows)
-    upsert(connection, tables.detector_states, state_rows)
-    return len(state_rows)
+        new_states.append(work.state())
+    verdicts.save_judgements(connection, verdict_rows, new_states)
+    return len(new_states)
 
 
-def _changes_the_past(new: Sequence[Row], state: Row) -> bool:
+def _changes_the_past(new: Sequence[NewValue], state: DetectorState) -> bool:
     through = state.judged_through
     return any(
         row.verdict or (row.counts and through and row.measured_at <= through) for row in new

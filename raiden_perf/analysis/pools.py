@@ -3,8 +3,14 @@
 from collections.abc import Collection
 from datetime import UTC, datetime
 
+import sqlalchemy as sa
+
+from raiden_perf.model.builds import DEFAULT_KEY, build_key
+from raiden_perf.model.cases import BASELINES
 from raiden_perf.store import Store, verdicts
 from raiden_perf.store.alerts import AlertRow, read_alerts
+from raiden_perf.store.operations import KnownBuild
+from raiden_perf.store.verdict_rows import NightlyOutcome
 
 # In a large pool some series is suspect on most nights, so a spotless night is not sought far.
 _SPOTLESS_WITHIN = 5
@@ -22,9 +28,12 @@ def open_alerts(store: Store, pools: Collection[str] | None = None) -> list[Aler
     ]
 
 
-def last_good_build(store: Store, pool: str) -> str | None:
+def last_good_build(
+    store: Store, pool: str, key: str = DEFAULT_KEY, keys: Collection[str] = ()
+) -> str | None:
     """The build of the newest night that was whole and had no regression.
 
+    Where a pool has `builds` with these keys, only the cases that go by `key` count.
     A recent night with no unexplained suspect is preferred to a newer one with some.
     """
     doubted: list[str] = []
@@ -36,11 +45,11 @@ def last_good_build(store: Store, pool: str) -> str | None:
         }
         for run in verdicts.recent_nightlies(connection):
             rows = verdicts.nightly_outcomes(connection, run.id, pool)
-            rows = [row for row in rows if row.status != "unsupported"]
+            rows = _of_key([row for row in rows if row.status != "unsupported"], key, keys)
             if not rows or any(row.verdict in (None, "regressed") for row in rows):
                 continue
-            build: str = rows[0].build
-            if not build or build in blamed:
+            build = rows[0].build
+            if not build or build in blamed or _was_not_loaded(connection, build, rows):
                 continue
             if not any(row.verdict == "suspect" and row.cause in (None, "unknown") for row in rows):
                 return build
@@ -48,3 +57,18 @@ def last_good_build(store: Store, pool: str) -> str | None:
             if len(doubted) == _SPOTLESS_WITHIN:
                 break
     return doubted[0] if doubted else None
+
+
+def _of_key(rows: list[NightlyOutcome], key: str, keys: Collection[str]) -> list[NightlyOutcome]:
+    if not keys:
+        return rows
+    # A framework's own copy ran with the build of the engine that it is a control for.
+    engines = [row for row in rows if row.engine not in BASELINES]
+    builds = {row.build for row in engines if build_key(row.engine, row.framework, keys) == key}
+    return [row for row in rows if row.build in builds]
+
+
+def _was_not_loaded(connection: sa.Connection, build_id: str, rows: list[NightlyOutcome]) -> bool:
+    if any(row.uses_build is not False for row in rows):
+        return False
+    return any(build.is_package for build in KnownBuild.read(connection, id=build_id))

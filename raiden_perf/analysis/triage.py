@@ -13,7 +13,7 @@ from raiden_perf.store import Store, verdicts
 from raiden_perf.store.alerts import AlertRow, read_alerts, save_alert
 from raiden_perf.store.runs import get_run
 from raiden_perf.store.triage import Action, add_decision, mark_undone, read_decisions
-from raiden_perf.store.verdicts import Row
+from raiden_perf.store.verdict_rows import SeriesRow
 
 _LARGEST_ID = 2**63 - 1
 
@@ -77,7 +77,7 @@ def undo(store: Store, limits: Limits, number: int, reason: str) -> None:
         if decision.undone_at:
             raise UsageError(f"decision {number} is already undone")
         mark_undone(connection, number, _author(), _checked(reason), datetime.now(UTC))
-        affected: list[Row] = []
+        affected: list[SeriesRow] = []
         if decision.alert_id is None:
             affected = verdicts.series_in(connection, decision.run_id, None)
         elif decision.action == "accept":
@@ -107,12 +107,12 @@ def _apply_mutes(connection: sa.Connection, alert_id: int) -> None:
     save_alert(connection, alert_id, {"muted_until": mutes[-1].until if mutes else None})
 
 
-def _series_of(connection: sa.Connection, alerts: list[AlertRow]) -> list[Row]:
+def _series_of(connection: sa.Connection, alerts: list[AlertRow]) -> list[SeriesRow]:
     ids = {alert.series_id for alert in alerts}
     return [row for row in verdicts.series_in(connection, None, alerts[0].pool) if row.id in ids]
 
 
-def _forget(connection: sa.Connection, affected: list[Row]) -> list[Row]:
+def _forget(connection: sa.Connection, affected: list[SeriesRow]) -> list[SeriesRow]:
     verdicts.forget_states(connection, [row.id for row in affected])
     return affected
 

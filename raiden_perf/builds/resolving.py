@@ -12,7 +12,7 @@ import zipfile
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
 import raiden_perf
 from raiden_perf.builds.sources import Source
@@ -54,6 +54,22 @@ def installed_build(pool: Pool, label: str | None = None) -> Build:
     return Build(id=label or f"{name}-{revision[:8]}", kind="installed", revision=revision)
 
 
+def package_of(build: Build) -> str:
+    """What a build is a version of: a wheel's distribution or a repository. Else empty."""
+    if build.kind == "wheel":
+        return _distribution(build.source)
+    return build.source if build.kind == "git" else ""
+
+
+def package_at(source: Source) -> str:
+    """The same of a source, without fetching it."""
+    if source.kind == "path":
+        return _distribution(str(_wheel_at(Path(source.location))))
+    if source.kind == "url":
+        return _distribution(unquote(source.location))
+    return source.location if source.kind == "git" else ""
+
+
 def remember(store: Store, build: Build) -> None:
     with store.write() as connection:
         KnownBuild(**dict(build), first_used_at=now(), last_used_at=now()).add(connection)
@@ -84,6 +100,10 @@ def prune_wheels(store: Store, keep: int, needed: set[str]) -> None:
     for wheel in wheels[:-keep]:
         if wheel.id not in needed:
             shutil.rmtree(_wheel_dir(wheel.revision), ignore_errors=True)
+
+
+def _distribution(wheel: str) -> str:
+    return canonicalize_name(Path(wheel).name.partition("-")[0])
 
 
 def _wheel_at(path: Path) -> Path:

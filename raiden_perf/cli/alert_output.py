@@ -9,13 +9,14 @@ from raiden_perf.analysis.details import AlertDetails
 from raiden_perf.cli.columns import print_columns, printable
 from raiden_perf.model.units import format_value
 from raiden_perf.model.words import minute, percent
+from raiden_perf.report.incidents import with_changes
 from raiden_perf.store.alerts import AlertRow
 from raiden_perf.store.triage import Decision
 
 _PUBLIC = (
     *("id", "incident_id", "series", "pool", "kind", "change_pct", "baseline", "value", "unit"),
     *("first_bad_at", "raised_at", "closed_at", "first_bad_build", "last_good_build"),
-    *("cause", "hop", "muted_until"),
+    *("cause", "software_changes", "hop", "muted_until"),
 )
 _KINDS = {
     "step": "a confirmed step",
@@ -35,8 +36,8 @@ def alert_as_json(alert: AlertRow) -> dict[str, object]:
 
 
 def details_as_json(details: AlertDetails) -> dict[str, object]:
-    told = dataclasses.asdict(details)
-    return alert_as_json(details.alert) | {name: told[name] for name in told if name != "alert"}
+    fields = dataclasses.asdict(details)
+    return alert_as_json(details.alert) | {name: fields[name] for name in fields if name != "alert"}
 
 
 def print_alerts(alerts: Sequence[AlertRow]) -> None:
@@ -69,7 +70,7 @@ def print_details(details: AlertDetails) -> None:
         "Last good": [_night(details.last_good_at, details.last_good_run, alert.last_good_build)],
         "First bad": [_night(alert.first_bad_at, details.first_bad_run, alert.first_bad_build)],
         "Last night": [details.last_night],
-        "Cause": [alert.cause, *details.reruns],
+        "Cause": [with_changes(alert.cause, alert.software_changes), *details.reruns],
         "Hop": [alert.hop or "", alert.hop_reason],
         "Incident": [f"{alert.incident_id}{others}"],
         "Environment": _environment(details),

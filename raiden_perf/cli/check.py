@@ -12,8 +12,10 @@ from raiden_perf.cli.columns import print_columns, printable
 from raiden_perf.cli.common import ConfigOption, JsonOption, print_json
 from raiden_perf.errors import ExitStatus
 from raiden_perf.model.config import load_config
+from raiden_perf.model.runs import Run
 from raiden_perf.store import open_store, verdicts
 from raiden_perf.store.runs import problems
+from raiden_perf.store.verdict_rows import NewestResult
 
 _WORTH_NAMING = ("corrupt", "failed", "missing", "regressed", "suspect")
 
@@ -34,7 +36,7 @@ def check(json: JsonOption = False, config: ConfigOption = None) -> None:
             failure = _failure(connection, night) if night else ""
     status = ExitStatus.FAILED if failure else ExitStatus.REGRESSION if alerts else ExitStatus.OK
     if json:
-        series = [row._asdict() for row in newest]
+        series = [vars(row) for row in newest]
         open_alerts = [alert_as_json(alert) for alert in alerts]
         print_json(
             {"exit_status": status, "failure": failure, "series": series, "alerts": open_alerts}
@@ -51,7 +53,7 @@ def check(json: JsonOption = False, config: ConfigOption = None) -> None:
     raise typer.Exit(status)
 
 
-def _failure(connection: sa.Connection, night: verdicts.Row) -> str:
+def _failure(connection: sa.Connection, night: Run) -> str:
     """A night can fail with no gap: before it has planned anything, or after it has measured."""
     if gaps := problems(connection, night.id):
         return f"The last night, {night.id}, is incomplete in {len(gaps)} of its results."
@@ -60,7 +62,7 @@ def _failure(connection: sa.Connection, night: verdicts.Row) -> str:
     return ""
 
 
-def _print_series(newest: Sequence[verdicts.Row]) -> None:
+def _print_series(newest: Sequence[NewestResult]) -> None:
     if not newest:
         print("Nothing is stored yet, so nothing was judged. Run a night, or import a history.")
         return

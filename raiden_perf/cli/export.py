@@ -8,7 +8,6 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated, Literal, TextIO
 
-import sqlalchemy as sa
 import typer
 
 from raiden_perf.errors import UsageError, suggest
@@ -17,8 +16,7 @@ from raiden_perf.importers.source import Options
 from raiden_perf.importers.times import time_of_flag
 from raiden_perf.model.words import counted
 from raiden_perf.store import open_store
-from raiden_perf.store.export import write_csv, write_jsonl
-from raiden_perf.store.tables.telemetry import measurements, series
+from raiden_perf.store.export import pool_names, write_csv, write_jsonl
 
 
 def export(
@@ -37,19 +35,17 @@ def export(
     ] = "",
 ) -> None:
     """Write the measurements as CSV, or as JSONL that imports back whole."""
-    conditions = [] if pool is None else [series.c.pool == pool]
-    if start := time_of_flag("--since", since, Options()):
-        conditions.append(measurements.c.measured_at >= start)
+    start = time_of_flag("--since", since, Options())
     is_jsonl = out and {".jsonl", ".ndjson", ".json"} & {each.lower() for each in out.suffixes}
     write = write_jsonl if (file_format or (is_jsonl and "jsonl")) == "jsonl" else write_csv
     with open_store() as store, store.read() as connection:
         if out and store.path and out.resolve() == store.path.resolve():
             raise UsageError(f"{out} is the database itself; give --out another file")
-        pools = set(connection.scalars(sa.select(series.c.pool).distinct()))
+        pools = pool_names(connection)
         if pool and pool not in pools:
             raise UsageError(f"no measurement has the pool '{pool}'; {suggest(pool, pools - {''})}")
         with _output(out) if out else nullcontext(sys.stdout) as file:
-            count = write(connection, file, *conditions)
+            count = write(connection, file, pool, start)
     if out:
         print(f"Wrote {counted(count, 'measurement')} to {out}.", file=sys.stderr)
 

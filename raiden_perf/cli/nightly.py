@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from raiden_perf.airflow.once import run_once
+from raiden_perf.builds.resolving import package_at
 from raiden_perf.builds.sources import BUILD_FORMS
 from raiden_perf.cli.bench_output import plan_table
 from raiden_perf.cli.common import ConfigOption, stdout
@@ -20,10 +21,11 @@ from raiden_perf.cli.running import (
 from raiden_perf.clock import now
 from raiden_perf.model.config import LoadedConfig, config_path, load_config
 from raiden_perf.model.requests import NightlyRequest
+from raiden_perf.pipeline.allowing import allowed_source
 from raiden_perf.pipeline.closing import conclude
 from raiden_perf.pipeline.context import run_dir
 from raiden_perf.pipeline.hosts import name_lease
-from raiden_perf.pipeline.planning import allowed_source, cases_of
+from raiden_perf.pipeline.planning import cases_of, keys_replaced, sources_of
 from raiden_perf.providers import open_provider
 from raiden_perf.providers.base import Lease
 from raiden_perf.report.dashboard import default_path
@@ -67,8 +69,14 @@ def nightly(
 def _show_plan(config: LoadedConfig, request: NightlyRequest) -> None:
     for name, pool in config.select_pools(request.pool).items():
         cases = cases_of(config, name, request)
-        text = request.build or pool.build
-        build = allowed_source(config, text) if text else "installed"
+        sources = sources_of(pool, cases)
+        if request.build:
+            package = package_at(allowed_source(config, request.build)) if pool.builds else ""
+            sources |= dict.fromkeys(keys_replaced(config, name, cases, package), request.build)
+        build = ", ".join(
+            f"{allowed_source(config, text) if text else 'installed'}{key and f' for {key}'}"
+            for key, text in sources.items()
+        )
         expires_at = now() + timedelta(seconds=pool.lease_s)
         lease = Lease(name_lease("dry-run", name), "OWNER", expires_at, members=pool.members)
         print(f"Pool {name} ({pool.provider}), build {build}, for up to {pool.lease_s:g} s:")

@@ -78,8 +78,10 @@ def checked(store: Store, config: LoadedConfig, request: R) -> R:
         # A pool's own build that cannot be had is a failed night, which must be reported.
         if not request.build:
             continue
-        for key, build in zip(("build", "against"), planner.builds_of(name), strict=True):
-            if build and build.kind != "installed" and getattr(request, key):
+        planner.builds_of(name)
+        for key in ("build", "against"):
+            text = getattr(request, key, None)
+            if text and (build := planner.build(text, pool)).kind != "installed":
                 resolving.remember(store, build)
                 changes[key] = build.id
     return request.model_copy(update=changes)

@@ -11,7 +11,7 @@ from raiden_perf.importers.source import Source, without_non_finite
 from raiden_perf.model.base import Model
 from raiden_perf.model.imports import EXPORT_VERSION_KEY, ImportedValue, ImportRun
 from raiden_perf.model.results import Result
-from raiden_perf.model.runs import MeasurementKind, Run, RunKind
+from raiden_perf.model.runs import Arm, MeasurementKind, Run, RunKind, Trial
 
 FORMAT = "raiden_perf_export"
 
@@ -36,6 +36,9 @@ class _Line(Result):
     run_kind: MeasurementKind
     build: str = Field(max_length=500, pattern=_NO_NUL)
     round: int = Field(ge=0, lt=2**31)
+    experiment_id: str | None = Field(default=None, max_length=500, pattern=_NO_NUL)
+    arm: Arm | None = None
+    experiment_round: int | None = Field(default=None, ge=0, lt=2**31)
     floor: float | None
     run: _Run
     environment_id: str | None = Field(max_length=64)
@@ -60,4 +63,6 @@ def read(source: Source, documents: Iterable[Document]) -> Iterator[ImportedValu
             source, line, import_run, document.line, pool=line.pool, floor=line.floor
         )
         record.round, record.verified = line.round, line.verified
+        if line.experiment_id and line.arm and line.experiment_round is not None:
+            record.trial = Trial(line.experiment_id, line.arm, line.experiment_round)
         yield record

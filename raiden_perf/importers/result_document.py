@@ -71,6 +71,9 @@ def record_of(
         line,
         hop_busy_ns=result.hop_busy_ns,
         details=details if any(details.values()) else None,
+        subject=result.subject,
+        dependencies=result.dependencies,
+        uses_build=result.uses_build,
     )
 
 

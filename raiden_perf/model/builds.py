@@ -1,8 +1,12 @@
 """A build: the software that a worker installs and runs."""
 
+from collections.abc import Container
 from typing import Literal
 
 from raiden_perf.model.base import Model
+
+#: Stands for a pool's `build` among the keys of its `builds`.
+DEFAULT_KEY = ""
 
 
 class Build(Model):
@@ -16,3 +20,22 @@ class Build(Model):
     source: str = ""
     #: A wheel's SHA-256 or a git commit.
     revision: str = ""
+
+    @property
+    def is_package(self) -> bool:
+        """Whether it is installed beside the pool's Python, where a case may or may not load it."""
+        return self.kind in ("wheel", "git")
+
+
+class BuildChoice(Model):
+    """The build of some of a pool's cases, and in a build check the one to hold it against."""
+
+    #: As `build_key` gives them.
+    keys: tuple[str, ...] = (DEFAULT_KEY,)
+    build: Build
+    against: Build | None = None
+
+
+def build_key(engine: str, framework: str | None, keys: Container[str]) -> str:
+    """The key of a pool's `builds` that a case goes by."""
+    return next((name for name in (engine, framework) if name and name in keys), DEFAULT_KEY)

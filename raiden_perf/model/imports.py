@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from raiden_perf.model.results import Better, Status
-from raiden_perf.model.runs import MeasurementKind, Run
+from raiden_perf.model.results import Better, Status, Subject
+from raiden_perf.model.runs import MeasurementKind, Run, Trial
 from raiden_perf.model.series import SeriesKey
 
 #: The `benchmark` of the series that TPU Sync's files make.
@@ -63,3 +63,7 @@ class ImportedValue:
     hop_busy_ns: Mapping[str, int] | None = None
     #: Columns of `measurement_details`.
     details: Mapping[str, Any] | None = None
+    subject: Subject | None = None
+    dependencies: Mapping[str, str] | None = None
+    uses_build: bool | None = None
+    trial: Trial | None = None

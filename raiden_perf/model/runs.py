@@ -2,10 +2,20 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 RunKind = Literal["nightly", "build_check", "import"]
 MeasurementKind = Literal["nightly", "confirm", "build_check", "import"]
+Cause = Literal["build", "dependency", "environment", "noise", "unknown"]
+Arm = Literal["baseline", "candidate"]
+
+
+class Trial(NamedTuple):
+    """One arm of one round of an experiment. Rounds count from 0."""
+
+    experiment_id: str
+    arm: Arm
+    experiment_round: int
 
 
 @dataclass(frozen=True)

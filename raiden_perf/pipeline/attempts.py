@@ -1,7 +1,7 @@
-"""Getting a list of cases measured, by as many launches of a pair as the pool allows.
+"""Getting a list of cases measured, by as many launches of its workers as the pool allows.
 
-Airflow retries one task, never a pair. So an attempt's state is kept in the store, and whichever
-task is running moves it on: created, sender_started, running, ending, ended.
+Airflow retries one task, never a group of workers. So an attempt's state is kept in the store,
+and whichever task is running moves it on: created, sender_started, running, ending, ended.
 """
 
 from collections.abc import Callable
@@ -13,18 +13,23 @@ from raiden_perf.errors import RunError, UsageError
 from raiden_perf.model.builds import Build
 from raiden_perf.model.cases import Case
 from raiden_perf.model.jobs import Job
-from raiden_perf.model.members import ROLES, SENDER, Member, Role
+from raiden_perf.model.members import Member
 from raiden_perf.model.pools import WorkerSettings
 from raiden_perf.model.results import Status
+from raiden_perf.model.runs import Trial
 from raiden_perf.model.series import Slot
 from raiden_perf.pipeline import hosts, watching
-from raiden_perf.pipeline.collecting import batch_of, collect, job_dir, last_log_line
+from raiden_perf.pipeline.collecting import attempt_dir, batch_of, collect, last_log_line
 from raiden_perf.pipeline.context import PoolRun
+from raiden_perf.pipeline.owners import Owners
 from raiden_perf.pipeline.progress import Waiting
 from raiden_perf.pipeline.tokens import SECRET_VARIABLE, attempt_token, secret_fingerprint
-from raiden_perf.providers.base import HostLostError, Lease, WorkerStatus
+from raiden_perf.pipeline.watching import Failure
+from raiden_perf.providers.base import HostLostError, Lease
 from raiden_perf.store.measurements import stored_slots
 from raiden_perf.store.operations import Attempt, AttemptState, Purpose
+from raiden_perf.store.rows import trial_fields
+from raiden_perf.store.runs import uncovered
 
 _STATES: tuple[AttemptState, ...] = get_args(AttemptState)
 #: Finished cases are fetched this often, since nothing can be fetched from a pre-empted host.
@@ -38,7 +43,13 @@ class MeasurementRequest:
     purpose: Purpose
     build: Build
     cases: tuple[Case, ...]
+    #: From 0, among the pool's requests with this purpose.
     round: int = 0
+    trial: Trial | None = None
+
+
+class NoAttemptLeftError(RunError):
+    """A request has failed for good. The hosts may still serve others."""
 
 
 def advance_attempt(
@@ -48,7 +59,7 @@ def advance_attempt(
     while True:
         attempts = work.attempts(purpose=request.purpose, round=request.round)
         last = attempts[-1] if attempts else None
-        if last and not last.cause and _STATES.index(last.state) >= _STATES.index(until):
+        if last and not last.failure_kind and _STATES.index(last.state) >= _STATES.index(until):
             return None
         if last and last.state != "ended":
             waiting = _advance(work, last)
@@ -65,7 +76,9 @@ def abort_open_attempts(work: PoolRun) -> None:
     for attempt in work.attempts():
         if attempt.state not in ("ending", "ended"):
             cause = work.assignment.failure or "it was stopped before it had finished"
-            attempt = work.change(attempt, state="ending", cause=cause)
+            attempt = _fail(
+                work, attempt, Failure(work.assignment.failure_kind or "stopped", cause)
+            )
         if attempt.state == "ending":
             _end(work, attempt)
 
@@ -74,10 +87,10 @@ def _cases_left(
     work: PoolRun, request: MeasurementRequest, last: Attempt | None
 ) -> tuple[Case, ...]:
     statuses = _statuses(work, request)
-    finished = {slot for slot, status in statuses.items() if status != "failed"}
-    left = [case for case in request.cases if not finished.issuperset(case.slots())]
+    failed = Owners(request.cases).of_any(s for s, status in statuses.items() if status == "failed")
+    unreported = {case.label for case in request.cases if uncovered(case.slots(), statuses)}
+    left = [case for case in request.cases if case.label in unreported or case in failed]
     # The case that was cut short goes last: if it kills its worker again, it costs no other case.
-    unreported = {case.label for case in left if not statuses.keys() >= set(case.slots())}
     tried = [case.label for case in last.cases] if last else []
     cut_short = next((label for label in tried if label in unreported), None)
     return tuple(sorted(left, key=lambda case: case.label == cut_short))
@@ -86,14 +99,18 @@ def _cases_left(
 def _statuses(work: PoolRun, request: MeasurementRequest | Attempt) -> dict[Slot, Status]:
     batch = batch_of(work, request.purpose, request.build.id, request.round)
     with work.store.read() as connection:
-        return stored_slots(connection, batch)
+        stored = stored_slots(connection, batch)
+    # A night's batch has the results of its other builds too.
+    owners = Owners(request.cases)
+    return {slot: status for slot, status in stored.items() if owners.of(slot)}
 
 
 def _create(
     work: PoolRun, request: MeasurementRequest, cases: tuple[Case, ...], last: Attempt | None
 ) -> Waiting | None:
-    if last and (last.number >= work.settings.attempts or _failed_a_check(last)):
-        raise RunError(last.cause)
+    # An absent device or framework would be absent again.
+    if last and (last.number >= work.settings.attempts or last.failure_kind == "check_failed"):
+        raise NoAttemptLeftError(last.cause, kind=last.failure_kind)
     if waiting := hosts.hold(work):
         return waiting
     record = work.lease()
@@ -105,7 +122,7 @@ def _create(
         return Waiting(str(error))
     number = last.number + 1 if last else 1
     if last:
-        work.log_progress(f"starting the pair again, attempt {number} of {work.settings.attempts}")
+        work.log_progress(f"starting again, attempt {number} of {work.settings.attempts}")
     attempt_id = f"{record.id}-{request.purpose}{request.round}-{number}"
     with work.store.write() as connection:
         Attempt(
@@ -114,6 +131,7 @@ def _create(
             pool=work.pool,
             purpose=request.purpose,
             round=request.round,
+            **trial_fields(request.trial),
             number=number,
             generation=record.generation,
             build=request.build,
@@ -124,9 +142,8 @@ def _create(
     return None
 
 
-def _failed_a_check(attempt: Attempt) -> bool:
-    """An absent device or framework would be absent again."""
-    return any(found.level == "error" for side in attempt.findings.values() for found in side)
+def _fail(work: PoolRun, attempt: Attempt, failure: Failure) -> Attempt:
+    return work.change(attempt, state="ending", cause=failure.message, failure_kind=failure.kind)
 
 
 def _advance(work: PoolRun, attempt: Attempt) -> Waiting | None:
@@ -138,29 +155,32 @@ def _advance(work: PoolRun, attempt: Attempt) -> Waiting | None:
         return _MOVES[attempt.state](work, lease, attempt)
     except HostLostError as error:
         hosts.mark_lost(work, str(error))
-        work.change(attempt, state="ending", cause=str(error))
+        _fail(work, attempt, Failure(error.kind, str(error)))
         return None
 
 
-def _start_sender(work: PoolRun, lease: Lease, attempt: Attempt) -> None:
-    _start(work, lease, attempt, "sender", None)
+def _start_first(work: PoolRun, lease: Lease, attempt: Attempt) -> None:
+    """The first member listens for the others."""
+    _start(work, lease, attempt, lease.members[0], None)
     work.change(attempt, state="sender_started")
 
 
-def _start_receiver(work: PoolRun, lease: Lease, attempt: Attempt) -> Waiting | None:
-    sender = work.provider.status(lease, attempt.id, SENDER)
-    attempt = _observe(work, attempt, {"sender": sender})
+def _start_others(work: PoolRun, lease: Lease, attempt: Attempt) -> Waiting | None:
+    first, *others = lease.members
+    status = work.provider.status(lease, attempt.id, first)
+    attempt = _observe(work, attempt, {first: status})
     if attempt.state != "sender_started":
         return None
-    if not sender.address:
-        return _waiting(attempt, f"waiting for the sender to start: {sender.detail}")
-    _start(work, lease, attempt, "receiver", sender.address)
+    if not status.address:
+        return _waiting(attempt, f"waiting for the {first} to start: {status.detail}")
+    for member in others:
+        _start(work, lease, attempt, member, status.address)
     work.change(attempt, state="running")
     return None
 
 
 def _watch(work: PoolRun, lease: Lease, attempt: Attempt) -> Waiting | None:
-    statuses = {role: work.provider.status(lease, attempt.id, Member(role)) for role in ROLES}
+    statuses = {each: work.provider.status(lease, attempt.id, each) for each in lease.members}
     attempt = _observe(work, attempt, statuses)
     if attempt.state != "running":
         return None
@@ -173,14 +193,14 @@ def _watch(work: PoolRun, lease: Lease, attempt: Attempt) -> Waiting | None:
 
 
 _MOVES: dict[AttemptState, Callable[[PoolRun, Lease, Attempt], Waiting | None]] = {
-    "created": _start_sender,
-    "sender_started": _start_receiver,
+    "created": _start_first,
+    "sender_started": _start_others,
     "running": _watch,
 }
 
 
 def _start(
-    work: PoolRun, lease: Lease, attempt: Attempt, role: Role, sender_address: str | None
+    work: PoolRun, lease: Lease, attempt: Attempt, member: Member, sender_address: str | None
 ) -> None:
     if attempt.secret_fingerprint != secret_fingerprint(attempt.id):
         raise UsageError(
@@ -188,13 +208,16 @@ def _start(
             f"give every machine of the deployment the same ${SECRET_VARIABLE}"
         )
     is_preflight = attempt.purpose == "preflight"
+    assignment = work.assignment
+    later_cases = assignment.cases_of(assignment.builds[attempt.round]) if is_preflight else ()
     job = Job(
         attempt_id=attempt.id,
-        role=role,
+        role=member.role,
+        rank=member.rank,
         members=lease.members,
         preflight=is_preflight,
         cases=attempt.cases,
-        later_cases=work.assignment.cases if is_preflight else (),
+        later_cases=later_cases,
         frameworks=work.settings.frameworks,
         settings=WorkerSettings(**work.settings.model_dump(include={*WorkerSettings.model_fields})),
         sender_address=sender_address,
@@ -202,32 +225,33 @@ def _start(
     work.provider.start(lease, job, attempt.build, attempt_token(attempt.id))
 
 
-def _observe(work: PoolRun, attempt: Attempt, statuses: dict[Role, WorkerStatus]) -> Attempt:
+def _observe(work: PoolRun, attempt: Attempt, statuses: watching.Statuses) -> Attempt:
     """Record the workers' signs of life and findings, and the failure if they show one."""
-    findings = {role: s.progress.findings for role, s in statuses.items() if s.progress}
-    pulses = watching.read_heartbeats(attempt, statuses)
-    attempt = work.change(attempt, pulses=pulses, findings=findings)
-    if cause := watching.failure_cause(attempt, statuses, work.settings):
-        return work.change(attempt, state="ending", cause=cause)
-    return attempt
+    findings = {str(member): s.progress.findings for member, s in statuses.items() if s.progress}
+    heartbeats = watching.read_heartbeats(attempt, statuses)
+    attempt = work.change(attempt, heartbeats=heartbeats, findings=findings)
+    failure = watching.find_failure(attempt, statuses, work.settings)
+    return _fail(work, attempt, failure) if failure else attempt
 
 
 def _end(work: PoolRun, attempt: Attempt) -> None:
     attempt = collect(work, attempt, stop=True)
-    cause = attempt.cause
-    if not cause and attempt.number < work.settings.attempts:
+    kind, cause = attempt.failure_kind, attempt.cause
+    if not kind and attempt.number < work.settings.attempts:
         # A data connection may break while the workers go on. Corruption is never retried.
         failed = [slot for slot, status in _statuses(work, attempt).items() if status == "failed"]
-        cause = f"the case {failed[0].benchmark}/{failed[0].case_name} failed" if failed else ""
-    for role in ROLES:
+        if failed:
+            kind, cause = "failed", f"the case {failed[0].benchmark}/{failed[0].case_name} failed"
+    for member in work.settings.members:
+        heartbeat = attempt.heartbeats.get(str(member))
         # A worker that died could not say why, but its log may.
-        if f"the {role} died" in cause and (line := last_log_line(attempt, role)):
-            cause += f"; the {role}'s log ends: {line}"
-    work.change(attempt, state="ended", cause=cause, ended_at=now())
+        if heartbeat and heartbeat.died and (line := last_log_line(attempt, member)):
+            cause += f"; the {member}'s log ends: {line}"
+    work.change(attempt, state="ended", cause=cause, failure_kind=kind, ended_at=now())
     for warning in watching.warnings(attempt):
         work.log_progress(f"warning: {warning}")
-    if cause:
-        logs = job_dir(attempt, "sender").parent
+    if kind:
+        logs = attempt_dir(attempt)
         work.log_progress(f"attempt {attempt.number} failed: {cause} (logs in {logs})")
 
 

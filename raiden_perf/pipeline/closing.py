@@ -12,8 +12,8 @@ from raiden_perf.model.config import load_config
 from raiden_perf.model.words import counted
 from raiden_perf.notify.events import notify
 from raiden_perf.pipeline.context import PoolRun
+from raiden_perf.pipeline.measuring import mark_gaps
 from raiden_perf.pipeline.progress import log_progress
-from raiden_perf.pipeline.steps import mark_gaps
 from raiden_perf.report.comparison import print_comparison, read_comparison
 from raiden_perf.report.dashboard import write_dashboard
 from raiden_perf.report.terminal import print_run

@@ -7,9 +7,9 @@ from pydantic import ValidationError
 from raiden_perf.clock import now
 from raiden_perf.errors import RaidenPerfError
 from raiden_perf.model.jobs import LOG_FILE, RESULTS_DIR
-from raiden_perf.model.members import ROLES, Member, Role
+from raiden_perf.model.members import Member
 from raiden_perf.model.results import ResultDocument
-from raiden_perf.model.runs import MeasurementKind
+from raiden_perf.model.runs import MeasurementKind, Trial
 from raiden_perf.pipeline.context import PoolRun, run_dir
 from raiden_perf.providers.base import HostLostError
 from raiden_perf.store.measurements import Batch, ingest
@@ -19,25 +19,30 @@ _KINDS: dict[Purpose, MeasurementKind] = {"confirm": "confirm", "compare": "buil
 _MAX_LOG_LINE_CHARACTERS = 300
 
 
-def batch_of(work: PoolRun, purpose: Purpose, build_id: str, round: int) -> Batch:
-    return Batch(work.run_id, work.pool, _KINDS.get(purpose, "nightly"), build_id, round)
+def batch_of(
+    work: PoolRun, purpose: Purpose, build_id: str, round: int = 0, trial: Trial | None = None
+) -> Batch:
+    """A night is round 0 of its measurements, however many requests its builds take."""
+    kind = _KINDS.get(purpose, "nightly")
+    return Batch(work.run_id, work.pool, kind, build_id, 0 if kind == "nightly" else round, trial)
 
 
-def job_dir(attempt: Attempt, role: Role) -> Path:
+def attempt_dir(attempt: Attempt) -> Path:
+    """It has a folder for each member."""
     name = f"{attempt.purpose}-{attempt.round}-try{attempt.number}"
-    return run_dir(attempt.run_id) / attempt.pool / name / role
+    return run_dir(attempt.run_id) / attempt.pool / name
 
 
 def collect(work: PoolRun, attempt: Attempt, *, stop: bool) -> Attempt:
-    """Fetch and store all that can be had. Trouble with one host does not cost the other's."""
+    """Fetch and store all that can be had. Trouble with one host does not cost the others'."""
     record = work.lease()
     errors = []
-    for role in ROLES if record.state != "released" else ():
-        where = (work.as_lease(record, attempt.generation), attempt.id, Member(role))
+    for member in work.settings.members if record.state != "released" else ():
+        where = (work.as_lease(record, attempt.generation), attempt.id, member)
         try:
             if stop:
                 work.provider.stop(*where)
-            work.provider.fetch(*where, job_dir(attempt, role))
+            work.provider.fetch(*where, attempt_dir(attempt) / str(member))
         except HostLostError:
             continue
         except RaidenPerfError as error:
@@ -48,22 +53,22 @@ def collect(work: PoolRun, attempt: Attempt, *, stop: bool) -> Attempt:
     return work.change(attempt, collected_at=now())
 
 
-def last_log_line(attempt: Attempt, role: Role) -> str:
-    path = job_dir(attempt, role) / LOG_FILE
+def last_log_line(attempt: Attempt, member: Member) -> str:
+    path = attempt_dir(attempt) / str(member) / LOG_FILE
     lines = path.read_text(errors="replace").strip().splitlines() if path.exists() else []
     return lines[-1].strip()[:_MAX_LOG_LINE_CHARACTERS] if lines else ""
 
 
 def _ingest_files(work: PoolRun, attempt: Attempt) -> None:
     documents = []
-    for role in ROLES:
-        for path in sorted((job_dir(attempt, role) / RESULTS_DIR).glob("[0-9]*.json")):
+    for member in work.settings.members:
+        for path in sorted((attempt_dir(attempt) / str(member) / RESULTS_DIR).glob("[0-9]*.json")):
             try:
                 documents.append(ResultDocument.model_validate_json(path.read_bytes()))
             except ValidationError as error:
                 # Its slots stay empty, which fails the run; the other cases are kept.
                 work.log_progress(f"cannot read {path}: {error.errors()[0]['msg']}")
-    batch = batch_of(work, attempt.purpose, attempt.build.id, attempt.round)
+    batch = batch_of(work, attempt.purpose, attempt.build.id, attempt.round, attempt.trial)
     with work.store.write() as connection:
         for document in documents:
             ingest(connection, batch, document)

@@ -5,15 +5,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from raiden_perf.errors import RunError
-from raiden_perf.model.builds import Build
+from raiden_perf.errors import FailureKind, RunError
 from raiden_perf.model.providers import Pool
 from raiden_perf.pipeline.progress import log_progress
 from raiden_perf.providers import open_provider
 from raiden_perf.providers.base import Lease, Provider
 from raiden_perf.resources import home_dir
 from raiden_perf.store import Store
-from raiden_perf.store.operations import Assignment, Attempt, LeaseRecord, Record
+from raiden_perf.store.operations import (
+    Assignment,
+    Attempt,
+    Experiment,
+    LeaseRecord,
+    Purpose,
+    Record,
+)
 
 R = TypeVar("R", bound=Record)
 
@@ -51,12 +57,6 @@ class PoolRun:
     def settings(self) -> Pool:
         return self.assignment.settings
 
-    @property
-    def build(self) -> Build:
-        if not self.assignment.build:
-            raise RunError(self.assignment.failure)
-        return self.assignment.build
-
     @cached_property
     def provider(self) -> Provider:
         return open_provider(self.settings)
@@ -80,6 +80,10 @@ class PoolRun:
         with self.store.read() as connection:
             return Attempt.read(connection, run_id=self.run_id, pool=self.pool, **equal)
 
+    def experiments(self, purpose: Purpose) -> list[Experiment]:
+        with self.store.read() as connection:
+            return Experiment.read(connection, run_id=self.run_id, pool=self.pool, purpose=purpose)
+
     def change(self, record: R, **changes: Any) -> R:
         with self.store.write() as connection:
             return record.update(connection, **changes)
@@ -87,11 +91,13 @@ class PoolRun:
     def note(self, **changes: Any) -> None:
         self.assignment = self.change(self.assignment, **changes)
 
-    def fail(self, cause: str) -> None:
+    def fail(self, cause: str, kind: FailureKind = "stopped") -> None:
         """Record why the work ended early, unless an earlier cause is known."""
         with self.store.write() as connection:
             [current] = Assignment.read(connection, run_id=self.run_id, pool=self.pool)
-            self.assignment = current.update(connection, failure=current.failure or cause)
+            self.assignment = current
+            if not current.failure:
+                self.assignment = current.update(connection, failure=cause, failure_kind=kind)
         if not current.failure:
             self.log_progress(f"failed: {cause}")
 

@@ -39,21 +39,22 @@ def record_lease(work: PoolRun) -> None:
 def usable_lease(work: PoolRun) -> LeaseRecord:
     record = work.lease()
     if record.state in ("releasing", "released"):
-        raise RunError("the hosts were released before the work was done")
+        raise RunError("the hosts were released before the work was done", kind="stopped")
     if record.expires_at <= now():
         raise RunError(
             f"the lease expired after {work.settings.lease_s:g} s; "
-            "raise the pool's lease_s if the suite needs longer"
+            "raise the pool's lease_s if the suite needs longer",
+            kind="timed_out",
         )
     return record
 
 
 def hold(work: PoolRun) -> Waiting | None:
-    """Take a step towards holding both hosts, anew if they were lost."""
+    """Take a step towards holding all hosts, anew if they were lost."""
     record = usable_lease(work)
     if record.state == "lost":
         if record.generation + 1 >= work.settings.attempts:
-            raise RunError(record.detail)
+            raise RunError(record.detail, kind="preempted")
         if waiting := _give_back(work, record):
             return waiting
         changes = {"generation": record.generation + 1, "held_at": None}
@@ -104,7 +105,9 @@ def _give_back(work: PoolRun, record: LeaseRecord) -> Waiting | None:
     if work.provider.release(work.as_lease(record)):
         return None
     if seconds_since(record.state_since) > RELEASE_TIMEOUT_S:
-        raise RunError(f"the hosts of the lease {record.id} are still being deleted")
+        raise RunError(
+            f"the hosts of the lease {record.id} are still being deleted", kind="timed_out"
+        )
     return Waiting("releasing the hosts")
 
 

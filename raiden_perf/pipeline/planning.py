@@ -1,26 +1,28 @@
 """From a request to what each pool must measure."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import cast
 
+from raiden_perf import plugins
 from raiden_perf.analysis import last_good_build
 from raiden_perf.builds import resolving
-from raiden_perf.builds.sources import Source, is_allowed, parse_source, pattern_for
-from raiden_perf.errors import ExitStatus, RaidenPerfError, UsageError
+from raiden_perf.builds.sources import Source, parse_source
+from raiden_perf.errors import ExitStatus, RaidenPerfError, UsageError, suggest
 from raiden_perf.model.base import parse
-from raiden_perf.model.builds import Build
+from raiden_perf.model.builds import DEFAULT_KEY, Build, BuildChoice, build_key
 from raiden_perf.model.cases import Case
 from raiden_perf.model.config import LoadedConfig, load_config
 from raiden_perf.model.providers import Pool
 from raiden_perf.model.requests import BuildCheckRequest, Request
 from raiden_perf.model.runs import RunKind
-from raiden_perf.model.suites import bundled_suites, load_suite
+from raiden_perf.model.suites import FRAMEWORKS, Suite, load_suite
 from raiden_perf.model.words import counted
 from raiden_perf.pipeline import drivers
+from raiden_perf.pipeline.allowing import allowed_source, locate_suite, require_allowed_suite
 from raiden_perf.pipeline.progress import log_progress
 from raiden_perf.store import Store, StoreError, open_store
 from raiden_perf.store.operations import Assignment
@@ -34,36 +36,70 @@ def name_run(kind: str, started_at: datetime, key: str) -> str:
 
 def suite_of(config: LoadedConfig, pool: Pool, request: Request) -> str:
     """A bundled suite's name, or a path."""
-    name = request.suite or pool.suite or ("tpu" if pool.has_accelerator else "cpu")
-    is_path = name not in bundled_suites() and not name.startswith("~")
-    beside_config = config.folder / name
-    return str(beside_config) if is_path and beside_config.is_file() else name
+    default = "tpu" if pool.has_accelerator else "cpu"
+    return locate_suite(config, request.suite or pool.suite or default)
 
 
 def cases_of(config: LoadedConfig, name: str, request: Request) -> tuple[Case, ...]:
     pool = config.pools[name]
-    suite = load_suite(suite_of(config, pool, request))
+    location = suite_of(config, pool, request)
+    suite = load_suite(location)
+    require_allowed_suite(config, location, suite)
     cases = suite.cases(pool.frameworks, request.filter or ())
     if not cases:
         raise UsageError(
             f"the suite {suite.name} has no case for the frameworks of the pool {name}"
         )
+    _check_keys(name, pool, suite, cases if not (request.suite or request.filter) else None)
     if isinstance(request, BuildCheckRequest):
         # The frameworks' own copies would only lengthen every round.
         return tuple(case.without_controls() for case in cases)
     return cases
 
 
-def allowed_source(config: LoadedConfig, text: str) -> Source:
-    """Whoever can trigger a DAG can name a build, and the workers will run it."""
-    source = parse_source(text, config.folder)
-    patterns = [*config.builds.allow, *(p.build for p in config.pools.values() if p.build)]
-    if source.kind != "name" and not is_allowed(source, patterns, config.folder):
+def sources_of(pool: Pool, cases: Sequence[Case]) -> dict[str, str | None]:
+    """What the pool names as the build of these cases, by `build_key`. None is `installed`."""
+    keys = (build_key(case.engine, case.framework, pool.builds) for case in cases)
+    return {key: pool.builds.get(key, pool.build) for key in keys}
+
+
+def keys_replaced(
+    config: LoadedConfig, name: str, cases: Sequence[Case], package: str
+) -> list[str]:
+    """Which of a pool's builds give way to one that a run names: those of the same package.
+
+    If there is none, the pool's `build` does, or the only build that these cases have.
+    """
+    sources = sources_of(config.pools[name], cases)
+    if len(sources) == 1:
+        return list(sources)
+    packages = {
+        key: resolving.package_at(parse_source(text, config.folder))
+        for key, text in sources.items()
+        if text
+    }
+    if same := [key for key in packages if package and packages[key] == package]:
+        return same
+    if DEFAULT_KEY not in sources:
         raise UsageError(
-            f"the build {source} is not on the allow-list; to trust it, put "
-            f'`allow = ["{pattern_for(source)}"]` under [builds] in the configuration'
+            f"the pool {name} has builds for {' and '.join(sources)}, and the one named is of "
+            "another package; use a filter to select the cases of the one that it replaces"
         )
-    return source
+    return [DEFAULT_KEY]
+
+
+def _check_keys(name: str, pool: Pool, suite: Suite, all_cases: Sequence[Case] | None) -> None:
+    """`all_cases` are those of the pool's own nights, if this is one."""
+    known = {*FRAMEWORKS, *plugins.names("engine"), *(case.engine for case in suite.all_cases)}
+    known -= {DEFAULT_KEY}
+    for key in pool.builds:
+        if key not in known:
+            problem = f"'{key}' is neither an engine nor a framework; {suggest(key, known)}"
+            raise UsageError(f"pools.{name}.builds: {problem}")
+        if all_cases is not None and key not in sources_of(pool, all_cases):
+            raise UsageError(
+                f"pools.{name}.builds: no case of {suite.name} would run that of {key}"
+            )
 
 
 @dataclass
@@ -75,21 +111,39 @@ class Planner:
     request: Request
     _resolved: dict[Source, Build] = field(default_factory=dict)
 
-    def builds_of(self, name: str) -> tuple[Build, Build | None]:
-        """The build to measure, and the one to hold it against."""
-        pool = self.config.pools[name]
-        text = self.request.build or pool.build
-        build = self.build(text, pool) if text else resolving.installed_build(pool)
+    def builds_of(self, name: str) -> tuple[BuildChoice, ...]:
+        """The builds to measure. A build check leaves out the cases that keep the pool's own."""
+        pool, request = self.config.pools[name], self.request
+        cases = cases_of(self.config, name, request)
+        named = self.build(request.build, pool) if request.build else None
+        replaced = (
+            keys_replaced(self.config, name, cases, resolving.package_of(named)) if named else []
+        )
+        keys: dict[tuple[Build, Build | None], list[str]] = {}
+        for key, text in sources_of(pool, cases).items():
+            if named and key in replaced:
+                keys.setdefault((named, self._against(name, key, named)), []).append(key)
+            elif not isinstance(request, BuildCheckRequest):
+                build = self.build(text, pool) if text else resolving.installed_build(pool)
+                keys.setdefault((build, None), []).append(key)
+        return tuple(
+            BuildChoice(keys=tuple(own), build=build, against=against)
+            for (build, against), own in keys.items()
+        )
+
+    def _against(self, name: str, key: str, build: Build) -> Build | None:
         if not isinstance(self.request, BuildCheckRequest):
-            return build, None
-        against = self.request.against or last_good_build(self.store, name)
+            return None
+        pool = self.config.pools[name]
+        against = self.request.against or last_good_build(self.store, name, key, pool.builds)
         if not against:
             raise UsageError(
-                f"the pool {name} has had no good night yet; name a build to compare with"
+                f"the pool {name} has had no good night{key and f' of {key}'} yet; "
+                "name a build to compare with"
             )
         if not self.request.against and against == build.id:
             raise UsageError(f"{against} is the last good night's build too; name another")
-        return build, self.build(against, pool)
+        return self.build(against, pool)
 
     def build(self, text: str, pool: Pool) -> Build:
         source = allowed_source(self.config, text)
@@ -106,7 +160,7 @@ class Planner:
             return build
         if resolving.known_build(self.store, name):
             raise UsageError(f"the build {name} is no longer kept; name its wheel or its commit")
-        if not isinstance(self.request, BuildCheckRequest) and not pool.build:
+        if not isinstance(self.request, BuildCheckRequest) and not (pool.build or pool.builds):
             return resolving.installed_build(pool, label=name)
         raise UsageError(
             f"no build has the id '{name}', and nothing is installed by name from an index; "
@@ -123,21 +177,25 @@ class Planner:
             run_id=run_id,
             pool=name,
             # A source that is refused for its credentials must not be stored either.
-            settings=pool.model_copy(update={"build": None}),
+            settings=pool.model_copy(update={"build": None, "builds": {}}),
             budget_s=budget_s,
         )
-        found: dict[str, object] = {}
+        cases: tuple[Case, ...] = ()
         try:
-            found["cases"] = cases_of(self.config, name, request)
-            build, against = self.builds_of(name)
+            cases = cases_of(self.config, name, request)
+            builds = self.builds_of(name)
         except StoreError:
             raise
         except RaidenPerfError as error:
             # One pool's missing suite or build does not cost the others their night.
-            return assignment.model_copy(update=found | {"failure": str(error)})
-        for used in filter(None, (against, build)):
-            resolving.remember(self.store, used)
-        return assignment.model_copy(update=found | {"build": build, "against": against})
+            failure = {"failure": str(error), "failure_kind": error.kind}
+            return assignment.model_copy(update={"cases": cases, **failure})
+        for choice in builds:
+            for used in filter(None, (choice.against, choice.build)):
+                resolving.remember(self.store, used)
+        keys = {key for choice in builds for key in choice.keys}
+        cases = tuple(c for c in cases if build_key(c.engine, c.framework, pool.builds) in keys)
+        return assignment.model_copy(update={"cases": cases, "builds": builds})
 
 
 def plan_run(run_id: str, request_type: type[Request], params: Mapping[str, object]) -> list[str]:
@@ -178,12 +236,14 @@ def record_plan(planner: Planner, run_id: str) -> list[Assignment]:
 
 
 def _summary(assignment: Assignment, config: LoadedConfig) -> str:
-    if not assignment.build:
+    if assignment.failure:
         return f"failed: {assignment.failure}"
-    build, cases = assignment.build, counted(len(assignment.cases), "case")
-    text = f"{cases} on the {build.kind} build {build.id}"
-    if assignment.against:
-        text += f", against {assignment.against.id}"
+    parts = []
+    for choice in assignment.builds:
+        cases = counted(len(assignment.cases_of(choice)), "case")
+        against = f", against {choice.against.id}" if choice.against else ""
+        parts.append(f"{cases} on the {choice.build.kind} build {choice.build.id}{against}")
+    text = "; ".join(parts)
     if config.frameworks_left_out:
         text += f"; left out, since not installed: {', '.join(config.frameworks_left_out)}"
     return text

@@ -9,33 +9,38 @@ from raiden_perf.clock import now, seconds_since
 from raiden_perf.errors import RaidenPerfError, RunError
 from raiden_perf.model.config import load_config
 from raiden_perf.pipeline import hosts
-from raiden_perf.pipeline.attempts import MeasurementRequest, abort_open_attempts, advance_attempt
-from raiden_perf.pipeline.collecting import batch_of
+from raiden_perf.pipeline.attempts import (
+    MeasurementRequest,
+    NoAttemptLeftError,
+    abort_open_attempts,
+    advance_attempt,
+)
 from raiden_perf.pipeline.context import PoolRun
 from raiden_perf.pipeline.experiments.comparing import compare_builds
 from raiden_perf.pipeline.experiments.confirming import confirm_suspects
+from raiden_perf.pipeline.measuring import mark_gaps, measure, requests
 from raiden_perf.pipeline.progress import Waiting, poll_interval_s
 from raiden_perf.providers.base import UnreachableError
 from raiden_perf.store import StoreUnreachableError, open_store
-from raiden_perf.store.measurements import close_gaps
+from raiden_perf.store.operations import AttemptState
 
 Step = Callable[[PoolRun], Waiting | None]
 
 
 def preflight(work: PoolRun) -> Waiting | None:
-    return advance_attempt(work, MeasurementRequest("preflight", work.build, ()))
+    for number, choice in enumerate(work.assignment.builds):
+        request = MeasurementRequest("preflight", choice.build, (), number)
+        if waiting := advance_attempt(work, request):
+            return waiting
+    return None
 
 
 def start_sender(work: PoolRun) -> Waiting | None:
-    return advance_attempt(work, _measuring(work), until="sender_started")
+    return _start(work, "sender_started")
 
 
 def start_receiver(work: PoolRun) -> Waiting | None:
-    return advance_attempt(work, _measuring(work), until="running")
-
-
-def await_pair(work: PoolRun) -> Waiting | None:
-    return advance_attempt(work, _measuring(work))
+    return _start(work, "running")
 
 
 def ingest(work: PoolRun) -> None:
@@ -49,16 +54,6 @@ def ingest(work: PoolRun) -> None:
         if not work.assignment.failure:
             raise
     mark_gaps(work)
-
-
-def mark_gaps(work: PoolRun) -> None:
-    # A build check's gaps are in rounds; a slot with no round at all counts as missing anyway.
-    if work.assignment.against:
-        return
-    build_id = work.assignment.build.id if work.assignment.build else ""
-    reason = work.assignment.failure or "no result arrived"
-    with work.store.write() as connection:
-        close_gaps(connection, batch_of(work, "measure", build_id, 0), "missing", reason)
 
 
 def judge(work: PoolRun) -> None:
@@ -91,7 +86,7 @@ STEPS: dict[str, Step] = {
     "preflight": preflight,
     "start_sender": start_sender,
     "start_receiver": start_receiver,
-    "await_pair": await_pair,
+    "await_pair": measure,
     "ingest": ingest,
     "judge": judge,
     "confirm": confirm,
@@ -110,7 +105,7 @@ def take_step(name: str, run_id: str, pool: str) -> Waiting | None:
 
 def take(name: str, work: PoolRun) -> Waiting | None:
     if work.assignment.failure and name not in _SALVAGE_STEPS:
-        raise RunError(work.assignment.failure)
+        raise RunError(work.assignment.failure, kind=work.assignment.failure_kind)
     if work.assignment.completed and name not in _SALVAGE_STEPS:
         return None
     try:
@@ -119,7 +114,7 @@ def take(name: str, work: PoolRun) -> Waiting | None:
         raise
     except RaidenPerfError as error:
         with contextlib.suppress(StoreUnreachableError):
-            work.fail(str(error))
+            work.fail(str(error), error.kind)
         raise
 
 
@@ -144,15 +139,22 @@ def _outlast_outage(step: Step, work: PoolRun) -> Waiting | None:
         if since is None:
             work.note(unreachable_since=now())
         elif (silent_s := seconds_since(since)) > work.settings.peer_timeout_s:
-            raise RunError(f"{error} (for {silent_s:.0f} s)") from error
+            raise RunError(f"{error} (for {silent_s:.0f} s)", kind=error.kind) from error
         return Waiting(f"{error}; trying again")
     if since and not work.assignment.failure:
         work.note(unreachable_since=None)
     return waiting
 
 
-def _measuring(work: PoolRun) -> MeasurementRequest:
-    return MeasurementRequest("measure", work.build, work.assignment.cases)
+def _start(work: PoolRun, until: AttemptState) -> Waiting | None:
+    """Start on the first build. `await_pair` goes on to the others, and reports a failure."""
+    first, *others = requests(work)
+    try:
+        return advance_attempt(work, first, until)
+    except NoAttemptLeftError:
+        if others:
+            return None
+        raise
 
 
 def _complete(work: PoolRun, waiting: Waiting | None) -> Waiting | None:

@@ -1,17 +1,24 @@
-"""What the statuses of a sender and a receiver say about their attempt."""
+"""What the statuses of an attempt's workers say about it."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from raiden_perf.clock import now, seconds_since
-from raiden_perf.model.members import Role
+from raiden_perf.errors import FailureKind
+from raiden_perf.model.members import Member
 from raiden_perf.model.pools import WorkerSettings
 from raiden_perf.providers.base import WorkerStatus
 from raiden_perf.store.operations import Attempt, Heartbeat
 
-Statuses = Mapping[Role, WorkerStatus]
+Statuses = Mapping[Member, WorkerStatus]
 
 #: Workers enforce both time limits themselves, and know more about the cause. They go first.
 _GRACE_S = 30
+
+
+class Failure(NamedTuple):
+    kind: FailureKind
+    message: str
 
 
 def is_done(status: WorkerStatus) -> bool:
@@ -24,44 +31,50 @@ def has_died(status: WorkerStatus) -> bool:
     return is_gone and (status.progress is None or status.progress.state == "running")
 
 
-def read_heartbeats(attempt: Attempt, statuses: Statuses) -> dict[Role, Heartbeat]:
-    pulses = {}
-    for role, status in statuses.items():
-        sign = f"{status.process} {status.progress.heartbeat if status.progress else ''}"
-        known = attempt.pulses.get(role)
-        pulses[role] = (
-            known if known and known.sign == sign else Heartbeat(sign=sign, seen_at=now())
-        )
-    return pulses
+def read_heartbeats(attempt: Attempt, statuses: Statuses) -> dict[str, Heartbeat]:
+    heartbeats = {}
+    for member, status in statuses.items():
+        count = status.progress.heartbeat if status.progress else None
+        known = attempt.heartbeats.get(str(member))
+        if not known or (known.process, known.count) != (status.process, count):
+            died = has_died(status)
+            known = Heartbeat(process=status.process, count=count, died=died, seen_at=now())
+        heartbeats[str(member)] = known
+    return heartbeats
 
 
-def failure_cause(attempt: Attempt, statuses: Statuses, settings: WorkerSettings) -> str:
-    """Why the attempt cannot succeed any more; empty while it can."""
-    # A death explains the survivor's complaint, so it is named alone.
+def find_failure(attempt: Attempt, statuses: Statuses, settings: WorkerSettings) -> Failure | None:
+    """Why the attempt cannot succeed any more; None while it can."""
     deaths = [
-        f"the {role} died{_during(status)} ({status.detail or 'its process is gone'})"
-        for role, status in statuses.items()
+        f"the {member} died{_during(status)} ({status.detail or 'its process is gone'})"
+        for member, status in statuses.items()
         if has_died(status)
     ]
+    if deaths:
+        # A death explains the survivors' complaints, so it is named alone.
+        return Failure("crashed", "; ".join(deaths))
     errors = {
-        status.progress.error: f"the {role} failed: {status.progress.error}"
-        for role, status in statuses.items()
+        status.progress.error: f"the {member} failed: {status.progress.error}"
+        for member, status in statuses.items()
         if status.progress and status.progress.state == "failed"
     }
     frozen = [
-        f"the {role} is frozen{_during(status)}: no sign of life for {silent_s:.0f} s"
-        for role, status in statuses.items()
+        f"the {member} is frozen{_during(status)}: no sign of life for {silent_s:.0f} s"
+        for member, status in statuses.items()
         if status.process == "running"
         and not is_done(status)
-        and (silent_s := seconds_since(attempt.pulses[role].seen_at))
+        and (silent_s := seconds_since(attempt.heartbeats[str(member)].seen_at))
         > settings.peer_timeout_s + _GRACE_S
     ]
-    if causes := deaths or [*frozen, *errors.values()]:
-        return "; ".join(causes)
+    if message := "; ".join([*frozen, *errors.values()]):
+        if any(found.level == "error" for own in attempt.findings.values() for found in own):
+            return Failure("check_failed", message)
+        return Failure("frozen" if frozen else "failed", message)
     is_late = seconds_since(attempt.created_at) > settings.timeout_s + _GRACE_S
     if is_late and not all(map(is_done, statuses.values())):
-        return f"the pair did not finish within the pool's timeout_s of {settings.timeout_s:g} s"
-    return ""
+        limit = f"the pool's timeout_s of {settings.timeout_s:g} s"
+        return Failure("timed_out", f"the workers did not finish within {limit}")
+    return None
 
 
 def describe(attempt: Attempt, statuses: Statuses) -> str:
@@ -70,7 +83,7 @@ def describe(attempt: Attempt, statuses: Statuses) -> str:
         return f"starting: {starting[0].detail}" if starting[0].detail else ""
     if attempt.purpose == "preflight":
         return "checking the hosts"
-    progress = statuses["receiver"].progress
+    progress = list(statuses.values())[-1].progress
     if attempt.purpose != "measure" or not progress or not progress.current_case:
         return ""
     total = len(attempt.cases)
@@ -78,13 +91,13 @@ def describe(attempt: Attempt, statuses: Statuses) -> str:
 
 
 def warnings(attempt: Attempt) -> list[str]:
-    """The checks' warnings; one that both sides give is said once."""
-    roles: dict[str, list[Role]] = {}
-    for role, findings in attempt.findings.items():
+    """The checks' warnings; one that several members give is said once."""
+    members: dict[str, list[str]] = {}
+    for member, findings in attempt.findings.items():
         for finding in findings:
             if finding.level == "warning":
-                roles.setdefault(f"{finding.message}; {finding.advice}", []).append(role)
-    return [f"{' and '.join(sides)}: {text}" for text, sides in roles.items()]
+                members.setdefault(f"{finding.message}; {finding.advice}", []).append(member)
+    return [f"{' and '.join(names)}: {text}" for text, names in members.items()]
 
 
 def _during(status: WorkerStatus) -> str:

@@ -9,6 +9,8 @@ from raiden_perf.errors import UsageError
 from raiden_perf.model.builds import Build
 from raiden_perf.providers.own_wheel import pack_own_wheel
 
+SITECUSTOMIZE_FILE = Path(__file__).with_name("build_sitecustomize.py")
+
 
 def plan_install(
     build: Build, python: str, *, install_worker: bool, setup: str = "", checkout: str = ""
@@ -25,7 +27,7 @@ def plan_install(
         "id": build.id,
         "setup": setup,
         "python": build.source if is_environment else python,
-        "build": _package(build) if build.kind in ("wheel", "git") else None,
+        "build": _package(build) if build.is_package else None,
         "worker": _package(_own_build()) if install_worker or is_environment else None,
         "prefer_own_worker": is_environment,
         "checkout": "" if is_environment else checkout,
@@ -47,4 +49,5 @@ def _package(build: Build) -> dict[str, str]:
         "source": build.source.removeprefix("git+"),
         "revision": build.revision,
         "file": Path(build.source).name,
+        "sitecustomize": SITECUSTOMIZE_FILE.read_text("utf-8"),
     }

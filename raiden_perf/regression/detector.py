@@ -6,10 +6,11 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from raiden_perf.model.limits import SeriesLimits
+from raiden_perf.model.runs import Cause
 from raiden_perf.regression import scale, steps
 from raiden_perf.regression.memory import FEWEST_BEFORE_STEP, WINDOW_NIGHTS, Alert, Memory, Night
 from raiden_perf.regression.scale import loss_of, median
-from raiden_perf.regression.verdicts import AlertKind, Cause, Judgement
+from raiden_perf.regression.verdicts import AlertKind, Judgement
 
 # A few nights that happen to agree must not make the next ones look wild, so noise from n moves
 # is widened by 1 + k / n. The first k follows Student's t; an alert costs more than a rerun.
@@ -25,6 +26,7 @@ _PROVISIONAL_LOSS = loss_of(10)
 class Rerun(NamedTuple):
     """What rerunning a night's case showed."""
 
+    #: `build` only if tonight's build was slower than the last good one, in turns with it.
     cause: Cause
     #: The night that it was held against, and that night's build.
     against: int | None = None

@@ -6,7 +6,6 @@ from typing import Literal
 from raiden_perf.model.words import counted
 
 Verdict = Literal["no_baseline", "ok", "improved", "suspect", "regressed"]
-Cause = Literal["build", "environment", "noise", "unknown"]
 AlertKind = Literal["step", "drift", "collapse", "floor", "rerun"]
 
 

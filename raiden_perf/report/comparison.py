@@ -5,54 +5,33 @@ from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import sqlalchemy as sa
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from raiden_perf.errors import ExitStatus, RunError
+from raiden_perf.report.night import NOT_VERIFIED
 from raiden_perf.store import Store
-from raiden_perf.store.runs import get_run
-from raiden_perf.store.tables.operations import comparisons
-from raiden_perf.store.tables.telemetry import series
+from raiden_perf.store.activity import ComparedSeries, compared_series
+from raiden_perf.store.runs import get_run, verifies
 
 #: Worst first, each with its style.
 _OUTCOMES = {"slower": "bold red", "inconclusive": "yellow", "faster": "green", "same": ""}
 _HEADINGS = ("Case", "Speed", "Interval", "Rounds", "Outcome")
-_LEGEND = "Speed is the new build's over the known one's; the intervals allow for their number."
+_LEGEND = "Speed is the new build's over the known one's; the intervals are Bonferroni-corrected."
 
 
-@dataclass(frozen=True)
-class Row:
-    series: str
-    pool: str
-    benchmark: str
-    case_name: str
-    metric: str
-    engine: str
-    framework: str
-    role: str
-    cache_mode: str
-    platform: str
-    link: str
-    build: str
-    against_build: str
-    ratio: float | None
-    ratio_low: float | None
-    ratio_high: float | None
-    rounds: int
-    outcome: str
-
-    def cells(self) -> tuple[str, ...]:
-        side = self.role if self.benchmark == "dma" else ""
-        parts = (self.benchmark, self.case_name, self.metric.removesuffix("bandwidth").rstrip("_"))
-        engine = self.engine if self.engine == "tpu_sync" else ""
-        cache = self.cache_mode if self.cache_mode != "warm" else ""
-        label = " ".join(filter(None, (*parts, self.framework, engine, side, cache)))
-        ratio = "–" if self.ratio is None else f"{self.ratio:.3f}×"
-        has_interval = self.ratio_low is not None and self.ratio_high is not None
-        interval = f"{self.ratio_low:.2f}–{self.ratio_high:.2f}" if has_interval else "–"
-        return label, ratio, interval, str(self.rounds), self.outcome
+def _cells(row: ComparedSeries, rows: list[ComparedSeries]) -> tuple[str, ...]:
+    """The engine is named where the table has several."""
+    side = row.role if row.role != "pair" else ""
+    parts = (row.benchmark, row.case_name, row.metric.removesuffix("bandwidth").rstrip("_"))
+    engine = row.engine if any(other.engine != row.engine for other in rows) else ""
+    cache = row.cache_mode if row.cache_mode != "warm" else ""
+    label = " ".join(filter(None, (*parts, row.framework, engine, side, cache)))
+    ratio = "–" if row.ratio is None else f"{row.ratio:.3f}×"
+    has_interval = row.ratio_low is not None and row.ratio_high is not None
+    interval = f"{row.ratio_low:.2f}–{row.ratio_high:.2f}" if has_interval else "–"
+    return label, ratio, interval, str(row.rounds), row.outcome
 
 
 @dataclass(frozen=True)
@@ -60,14 +39,16 @@ class BuildComparison:
     run_id: str
     exit_status: ExitStatus
     cause: str
-    rows: list[Row]
+    rows: list[ComparedSeries]
 
-    def by_pool(self) -> dict[str, list[Row]]:
-        """Each pool's rows, under a title that says what was compared, and where."""
+    def by_pool(self) -> dict[str, list[ComparedSeries]]:
+        """The rows of each pool and pair of builds, under a title that names them."""
         tables = {}
-        for pool in dict.fromkeys(row.pool for row in self.rows):
-            rows = [row for row in self.rows if row.pool == pool]
+        for key in dict.fromkeys((row.pool, row.build, row.against_build) for row in self.rows):
+            pool = key[0]
+            rows = [row for row in self.rows if (row.pool, row.build, row.against_build) == key]
             places = {row.platform.upper() for row in rows} | {row.link for row in rows}
+            places |= {NOT_VERIFIED for row in rows if not verifies(row.benchmark)}
             where = ", ".join(sorted(places - {""}))
             tables[f"{rows[0].build} against {rows[0].against_build} on {pool} ({where})"] = rows
         return tables
@@ -84,17 +65,9 @@ class BuildComparison:
 
 
 def read_comparison(store: Store, run_id: str) -> BuildComparison:
-    own = [name for name in Row.__dataclass_fields__ if name in comparisons.c]
-    described = [name for name in Row.__dataclass_fields__ if name in series.c and name not in own]
-    query = (
-        sa.select(series.c.name.label("series"), *comparisons.c[tuple(own)])
-        .add_columns(*series.c[tuple(described)])
-        .join_from(comparisons, series)
-        .where(comparisons.c.run_id == run_id)
-    )
     with store.read() as connection:
         run = get_run(connection, run_id)
-        rows = [Row(**row) for row in connection.execute(query).mappings()]
+        rows = compared_series(connection, run_id)
     if run is None or run.exit_status is None:
         raise RunError(f"the run {run_id} has not finished")
     rows.sort(key=lambda row: (row.pool, list(_OUTCOMES).index(row.outcome), row.series))
@@ -109,7 +82,7 @@ def print_comparison(comparison: BuildComparison, console: Console) -> None:
         for heading in _HEADINGS[1:]:
             table.add_column(heading, justify="right", no_wrap=True)
         for row in rows:
-            table.add_row(*map(Text, row.cells()), style=_OUTCOMES[row.outcome])
+            table.add_row(*map(Text, _cells(row, rows)), style=_OUTCOMES[row.outcome])
         console.print(table)
     if comparison.rows:
         console.print(_LEGEND, soft_wrap=True)
@@ -129,7 +102,7 @@ def as_markdown(comparison: BuildComparison) -> str:
     lines = [f"**{_escaped(comparison.summary())}**"]
     for title, rows in comparison.by_pool().items():
         lines += ["", _escaped(title), "", _markdown_row(_HEADINGS), "|---|--:|--:|--:|---|"]
-        lines += [_markdown_row(row.cells()) for row in rows]
+        lines += [_markdown_row(_cells(row, rows)) for row in rows]
     return "\n".join([*lines, "", _LEGEND] if comparison.rows else lines)
 
 

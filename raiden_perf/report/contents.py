@@ -19,7 +19,7 @@ from raiden_perf.report.reads import find_reads
 from raiden_perf.report.run_details import pack_run
 from raiden_perf.store.outbox import undelivered
 from raiden_perf.store.runs import last_fresh_data
-from raiden_perf.store.tables.judgement import triage
+from raiden_perf.store.triage import read_decisions
 
 #: What the raw samples of earlier runs may add to the page, and of how many runs at most.
 DETAILS_BUDGET_BYTES = 3_000_000
@@ -59,7 +59,7 @@ def read_contents(
         "nights": [_describe_night(night) for night in nights],
         "reads": find_reads([figure for night in nights for figure in night.figures]),
         "incidents": incidents,
-        "triage": connection.execute(triage.select().order_by(triage.c.id.desc())).all(),
+        "triage": read_decisions(connection)[::-1],
         "undelivered": [row for row in undelivered(connection) if _is_wanted(config, row[0])],
     }
     return data, history.trends
@@ -108,7 +108,7 @@ def _describe_series(figure: Figure, is_current: bool, history: History) -> dict
     elif figure.kind in ("confirm", "build_check") and state == "unjudged":
         state = "measured"
     return {
-        **figure._asdict(),
+        **vars(figure),
         "state": state,
         "current": is_current,
         "uncleared": state == "ok" and is_uncleared(figure),

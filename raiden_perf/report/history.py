@@ -9,59 +9,41 @@ import sqlalchemy as sa
 
 from raiden_perf.errors import ExitStatus
 from raiden_perf.model.runs import Run
-from raiden_perf.report.night import BROKEN_STATES, STATE, STATES, Figure, select_figures
+from raiden_perf.report.night import BROKEN_STATES, STATES, Figure
 from raiden_perf.report.packing import COLUMNS, pack_trend
-from raiden_perf.store.tables.judgement import verdicts
-from raiden_perf.store.tables.operations import assignments, comparisons, leases
-from raiden_perf.store.tables.telemetry import BASELINE_KINDS, measurements, runs, series
-from raiden_perf.store.verdicts import EXCLUDED_RUNS
+from raiden_perf.store.activity import chip_hours_by_run, pools_of_runs
+from raiden_perf.store.figures import latest_figures, read_trend
+from raiden_perf.store.operations import StoredComparison
+from raiden_perf.store.runs import all_runs
+from raiden_perf.store.verdicts import excluded_runs
 
 _STATE_NUMBERS = {state: number for number, state in enumerate(STATES)}
-
-_NIGHTS = (
-    sa.select(
-        # Making millions of datetimes would take longer than all the rest.
-        sa.cast(sa.extract("epoch", measurements.c.measured_at), sa.BigInteger),
-        *measurements.c["run_id", "build", "value"],
-        STATE,
-        *verdicts.c["baseline", "limit_value"],
-    )
-    .select_from(measurements.outerjoin(verdicts))
-    .where(measurements.c.series_id == sa.bindparam("series_id"))
-    .where(measurements.c.kind.in_(BASELINE_KINDS))
-    .order_by(measurements.c.measured_at, measurements.c.id)
-)
 
 
 class History:
     """Holds one series' nights at a time, so memory grows only with what is packed."""
 
     def __init__(self, connection: sa.Connection) -> None:
-        ordered = runs.select().order_by(runs.c.started_at, runs.c.id)
         #: The oldest first. Trends name a run by its place here, and a build by its number.
-        self.runs = [Run(**row) for row in connection.execute(ordered).mappings()]
+        self.runs = all_runs(connection)
         self.places = {run.id: place for place, run in enumerate(self.runs)}
         self._starts_s = np.array([int(run.started_at.timestamp()) for run in self.runs])
         self.builds: dict[str, int] = defaultdict(lambda: len(self.builds))
-        self.excluded = set(connection.scalars(EXCLUDED_RUNS))
+        self.excluded = excluded_runs(connection)
         self.pools: dict[str, set[str]] = defaultdict(set)
         #: For each pool, how many results of a run are in a state.
         self._states: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
         self._run_builds: set[tuple[str, str]] = set()
 
         #: Each series with its newest measurement, and beside it its packed trend.
-        self.latest = _latest_figures(connection)
+        self.latest = latest_figures(connection)
         self.trends = [self._read_trend(connection, figure) for figure in self.latest]
-        for table in (assignments, leases):
-            for run_id, pool in connection.execute(sa.select(*table.c["run_id", "pool"])):
-                self.pools[pool].add(run_id)
-        for row in connection.execute(
-            sa.select(*comparisons.c["run_id", "pool", "build", "outcome"])
-        ):
+        for run_id, pool in pools_of_runs(connection):
+            self.pools[pool].add(run_id)
+        for row in StoredComparison.read(connection):
             self._states[row.pool][row.run_id, row.outcome] += 1
             self._run_builds.add((row.run_id, row.build))
-        hours = sa.select(leases.c.run_id, sa.func.sum(leases.c.chip_hours))
-        self._chip_hours = dict(connection.execute(hours.group_by(leases.c.run_id)).all())
+        self._chip_hours = chip_hours_by_run(connection)
 
     def state_of(self, run_id: str, state: str) -> str:
         return "excluded" if state == "unjudged" and run_id in self.excluded else state
@@ -95,11 +77,9 @@ class History:
         return described
 
     def _read_trend(self, connection: sa.Connection, figure: Figure) -> str:
-        rows = connection.execute(_NIGHTS, {"series_id": figure.id}).all()
-        if not rows:
+        at, run_ids, builds, values, states, baselines, limits = read_trend(connection, figure)
+        if not run_ids:
             return pack_trend(dict.fromkeys(COLUMNS, ()))
-        states: Sequence[str]
-        at, run_ids, builds, values, states, baselines, limits = zip(*rows, strict=True)
         if self.excluded:
             states = list(map(self.state_of, run_ids, states))
         self.pools[figure.pool].update(run_ids)
@@ -147,18 +127,3 @@ def _pool_outcomes(outcome: str, states: Sequence[Collection[str]]) -> list[str]
 
 def _first(ranked: Sequence[str], states: Collection[str], otherwise: str) -> str:
     return next((state for state in ranked if state in states), otherwise)
-
-
-def _latest_figures(connection: sa.Connection) -> list[Figure]:
-    """A series that only build checks have measured has no night; its newest round stands in."""
-    own, each = measurements.alias(), series.alias()
-    newest = (
-        sa.select(own.c.id)
-        .where(own.c.series_id == each.c.id)
-        .order_by(own.c.measured_at.desc(), own.c.id.desc())
-        .limit(1)
-    )
-    night = newest.where(own.c.kind.in_(BASELINE_KINDS))
-    ids = sa.select(sa.func.coalesce(night.scalar_subquery(), newest.scalar_subquery()))
-    query = select_figures().where(measurements.c.id.in_(ids.select_from(each)))
-    return list(connection.execute(query.order_by(series.c.id)))

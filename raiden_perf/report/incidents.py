@@ -1,33 +1,26 @@
 """Incidents with their alerts, as the table, the dashboard and notifications tell of them."""
 
 from collections import defaultdict
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Any
+from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 
-from raiden_perf.store.tables.judgement import alerts, confirmations, incidents
-from raiden_perf.store.tables.telemetry import SLOT_FIELDS, measurements, series
+from raiden_perf.store.alerts import IncidentAlert, IncidentRow, incident_alerts, incident_rows
 
-#: A row of `_select_alerts`.
-Alert = sa.Row[Any]
+Alert = IncidentAlert
 
 _ALERT_STATES = ("open", "muted", "recovered", "accepted", "withdrawn")
-_CAUSES = {"build": "build", "environment": "environment (the machine or network, not the build)"}
+_CAUSES = {
+    "build": "build",
+    "dependency": "dependency",
+    "environment": "environment (the machine or network, not the build)",
+}
 
 
 @dataclass(frozen=True)
-class Incident:
-    id: int
-    pool: str
-    #: `open`; `muted` while all of its open alerts are; else `closed`.
-    state: str
-    first_bad_at: datetime
-    opened_at: datetime
-    closed_at: datetime | None
-    cause: str | None
-    hop: str | None
+class Incident(IncidentRow):
+    """Its `state` is `open`; `muted` while all of its open alerts are; else `closed`."""
+
     #: The open ones first, and of those the largest change.
     alerts: list[Alert]
 
@@ -38,14 +31,20 @@ class Incident:
 
     @property
     def cause_in_words(self) -> str:
-        return _CAUSES.get(self.cause or "", "unknown")
+        return with_changes(_CAUSES.get(self.cause, "unknown"), self.software_changes)
 
     @property
     def builds(self) -> str:
         good, bad = self.alerts[0].last_good_build, self.alerts[0].first_bad_build
         if not (good and bad):
             return bad or "not recorded"
-        return f"{bad} (unchanged)" if good == bad else f"{good} -> {bad}"
+        if good != bad:
+            return f"{good} -> {bad}"
+        return f"{bad} ({'changed in place' if self.cause == 'build' else 'unchanged'})"
+
+
+def with_changes(cause: str, software_changes: str | None) -> str:
+    return f"{cause} ({software_changes})" if software_changes else cause
 
 
 def read_incidents(
@@ -53,38 +52,15 @@ def read_incidents(
 ) -> list[Incident]:
     """The incidents that meet conditions on `incidents`, the oldest first."""
     members = defaultdict(list)
-    for alert in connection.execute(_select_alerts().where(*conditions)):
+    for alert in incident_alerts(connection, *conditions):
         members[alert.incident_id].append(alert)
-    query = sa.select(
-        *incidents.c["id", "pool", "first_bad_at", "opened_at", "closed_at", "cause", "hop"]
-    )
     found = []
-    for row in connection.execute(query.where(*conditions).order_by(incidents.c.id)).mappings():
-        if own := sorted(members[row["id"]], key=_urgency):
+    for row in incident_rows(connection, *conditions):
+        if own := sorted(members[row.id], key=_urgency):
             state = own[0].state if own[0].state in ("open", "muted") else "closed"
-            found.append(Incident(**row, state=state, alerts=own))
+            found.append(Incident(**vars(replace(row, state=state)), alerts=own))
     return found
 
 
 def _urgency(alert: Alert) -> tuple[int, float]:
     return _ALERT_STATES.index(alert.state), -abs(alert.change_pct or 0)
-
-
-def _select_alerts() -> sa.Select[Any]:
-    def run_of(measurement_id: sa.Column[Any]) -> sa.ScalarSelect[str]:
-        query = sa.select(measurements.c.run_id).where(measurements.c.id == measurement_id)
-        return query.scalar_subquery()
-
-    is_muted = (alerts.c.state == "open") & (alerts.c.muted_until > datetime.now(UTC))
-    telling = sa.case((alerts.c.kind == "rerun", alerts.c.raised_id), else_=alerts.c.first_bad_id)
-    rerun = sa.select(confirmations.c.reason).where(confirmations.c.measurement_id == telling)
-    return sa.select(
-        *alerts.c["id", "incident_id", "series_id", "baseline", "value", "change_pct"],
-        *alerts.c["first_bad_at", "closed_at", "first_bad_build", "last_good_build"],
-        *alerts.c["cause", "hop", "hop_reason"],
-        *series.c[("name", "unit", *SLOT_FIELDS)],
-        sa.case((is_muted, "muted"), else_=alerts.c.state).label("state"),
-        rerun.scalar_subquery().label("cause_reason"),
-        run_of(alerts.c.first_bad_id).label("first_bad_run"),
-        run_of(alerts.c.last_good_id).label("last_good_run"),
-    ).select_from(alerts.join(incidents).join(series, series.c.id == alerts.c.series_id))

@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 import numpy as np
-import sqlalchemy as sa
 
 #: A trend's columns. For those that hold floats, how many of float32's 23 bits of precision are
 #: dropped: they would not compress, and the rest is still finer than what is shown.
@@ -58,8 +57,6 @@ def _whole_numbers(values: Column, dropped_bits: int | None) -> np.ndarray:
 def _plain(value: object) -> object:
     if isinstance(value, datetime):
         return int(value.timestamp())
-    if isinstance(value, sa.Row):
-        return value._asdict()
     if dataclasses.is_dataclass(value):
         return vars(value)
     raise TypeError(f"cannot put a {type(value).__name__} into the page")

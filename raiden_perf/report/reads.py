@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from raiden_perf.model.hops import HOPS, ROLE_OF_HOP, Hop
-from raiden_perf.regression.hops import ceiling_share, own_hop
+from raiden_perf.model.hops import Hop
+from raiden_perf.regression.hops import ceiling_share, hops_of, is_witness, own_hop
 from raiden_perf.report.night import Figure
 
 
@@ -15,8 +15,10 @@ class Read:
     series_id: int
     #: The series of each hop that was measured alone.
     hops: dict[str, int]
-    #: Of the slowest hop's rate; None unless all three have one.
+    #: Of the slowest hop's rate; None unless all have one.
     share: float | None
+    #: The slowest hop was measured with another engine, so it does not bound this one.
+    ceiling_is_borrowed: bool
     busy_ns: dict[str, int]
 
 
@@ -25,15 +27,19 @@ def find_reads(figures: Sequence[Figure]) -> list[Read]:
     for figure in figures:
         alone[figure.pool, own_hop(figure.benchmark, figure.metric)].append(figure)
     reads = []
-    for read in (figure for figure in figures if figure.benchmark == "d2d_read"):
-        hops = {hop: _nearest(read, hop, alone[read.pool, hop]) for hop in HOPS}
+    for read in figures:
+        if not (path := hops_of(read.benchmark)):
+            continue
+        hops = {hop: _nearest(read, hop, alone[read.pool, hop]) for hop in path}
         rates = [figure.value if figure else None for figure in hops.values()]
-        busy_ns = {hop: getattr(read, f"{hop}_busy_ns") for hop in HOPS}
+        slowest = min(filter(None, hops.values()), key=lambda f: f.value or 0, default=read)
+        busy_ns = {hop: getattr(read, f"{hop}_busy_ns") for hop in path}
         reads.append(
             Read(
                 series_id=read.id,
                 hops={hop: figure.id for hop, figure in hops.items() if figure},
                 share=read.value and ceiling_share(read.value, *rates),
+                ceiling_is_borrowed=slowest.engine != read.engine,
                 busy_ns={hop: ns for hop, ns in busy_ns.items() if ns is not None},
             )
         )
@@ -41,13 +47,17 @@ def find_reads(figures: Sequence[Figure]) -> list[Read]:
 
 
 def _nearest(read: Figure, hop: Hop, candidates: list[Figure]) -> Figure | None:
-    """The case most like the read. The fastest would be a small one that fits in a cache."""
-    if role := ROLE_OF_HOP.get(hop):
-        path = (read.engine, read.framework, role)
-        candidates = [
-            each for each in candidates if (each.engine, each.framework, each.role) == path
-        ]
-    return min(candidates, key=lambda figure: _distance(read, figure), default=None)
+    """The case most like the read. The fastest would be a small one that fits in a cache.
+
+    If the read's engine has none, it is that of the fastest other engine.
+    """
+    witnesses = [each for each in candidates if is_witness(each, hop, read.engine, read.framework)]
+    nearest = {
+        each.engine: each
+        for each in sorted(witnesses, key=lambda figure: _distance(read, figure))[::-1]
+    }
+    fastest = max(nearest.values(), key=lambda figure: figure.value or 0, default=None)
+    return nearest.get(read.engine, fastest)
 
 
 def _distance(read: Figure, other: Figure) -> tuple[bool, float, int]:

@@ -2,52 +2,29 @@
 
 import sqlalchemy as sa
 
-from raiden_perf.report.night import STATE
 from raiden_perf.report.packing import pack_json
+from raiden_perf.store.activity import attempt_summaries
+from raiden_perf.store.figures import RunResult, run_environments, run_results
+from raiden_perf.store.operations import StoredComparison
 from raiden_perf.store.rows import NO_DETAILS
-from raiden_perf.store.tables.judgement import verdicts
-from raiden_perf.store.tables.operations import attempts, comparisons
-from raiden_perf.store.tables.telemetry import (
-    BASELINE_KINDS,
-    environments,
-    measurement_details,
-    measurements,
-)
 
 # The page has the parameters already, with the series.
 _NO_DETAILS = {name: empty for name, empty in NO_DETAILS.items() if name != "parameters"}
 
 
 def pack_run(connection: sa.Connection, run_id: str) -> str:
-    in_run = measurements.c.run_id == run_id
-    results = (
-        sa.select(
-            STATE,
-            *measurements.c["series_id", "kind", "build", "round", "value", "reason"],
-            *measurements.c["verified", "environment_id"],
-            verdicts.c.change_pct,
-            *measurement_details.c[tuple(_NO_DETAILS)],
-        )
-        .select_from(measurements.outerjoin(verdicts).outerjoin(measurement_details))
-        .where(in_run)
-        .order_by(measurements.c.id)
-    )
-    used = environments.c.id.in_(sa.select(measurements.c.environment_id).where(in_run))
-    tried = sa.select(*attempts.c["pool", "purpose", "state", "cause", "created_at", "ended_at"])
-    tried = tried.where(attempts.c.run_id == run_id).order_by(attempts.c.created_at)
-    compared = comparisons.select().where(comparisons.c.run_id == run_id)
     return pack_json(
         {
-            "results": [_result(row) for row in connection.execute(results).mappings()],
-            "environments": dict(connection.execute(environments.select().where(used)).all()),
-            "attempts": connection.execute(tried).all(),
-            "comparisons": connection.execute(compared).all(),
+            "results": [_result(row) for row in run_results(connection, run_id)],
+            "environments": run_environments(connection, run_id),
+            "attempts": attempt_summaries(connection, run_id),
+            "comparisons": [dict(row) for row in StoredComparison.read(connection, run_id=run_id)],
         }
     )
 
 
-def _result(row: sa.RowMapping) -> dict[str, object]:
-    result = dict(row) if row["samples_ns"] is not None else {**row, **_NO_DETAILS}
-    if row["state"] == "unjudged" and row["kind"] not in BASELINE_KINDS:
+def _result(row: RunResult) -> dict[str, object]:
+    result = vars(row) | (_NO_DETAILS if row.samples_ns is None else {})
+    if row.state == "unjudged" and row.kind in ("confirm", "build_check"):
         result["state"] = "measured"
     return result

@@ -10,13 +10,13 @@ from rich.text import Text
 
 from raiden_perf.errors import ExitStatus
 from raiden_perf.model.words import counted, minute, percent
-from raiden_perf.report.incidents import Alert, Incident, read_incidents
-from raiden_perf.report.night import Figure, Night, is_uncleared, marks, read_night
+from raiden_perf.report.incidents import Alert, Incident, read_incidents, with_changes
+from raiden_perf.report.night import NOT_VERIFIED, Figure, Night, is_uncleared, marks, read_night
 from raiden_perf.report.reads import find_reads
 from raiden_perf.report.tables import COLOURS, case_label, grouped, pool_tables
 from raiden_perf.report.text import change_in_words, one_line
 from raiden_perf.store import Store
-from raiden_perf.store.tables.judgement import incidents
+from raiden_perf.store.alerts import open_on
 
 #: How many names a finding lists. The dashboard has them all.
 _LISTED = 4
@@ -62,8 +62,7 @@ def print_run(store: Store, run_id: str, console: Console) -> None:
     with store.read() as connection:
         night = read_night(connection, run_id)
         pools = {figure.pool for figure in night.figures}
-        is_ours = (incidents.c.state == "open") & incidents.c.pool.in_(pools)
-        open_incidents = read_incidents(connection, is_ours)
+        open_incidents = read_incidents(connection, open_on(pools))
     out = _Printer(console)
     for pool, figures in grouped(night.figures, lambda figure: figure.pool).items():
         if any(figure.value is not None for figure in figures):
@@ -141,12 +140,8 @@ def _change_line(row: Figure | Alert) -> str:
     """A figure or an alert, named in fewer words than its series has."""
     metric = row.metric.removesuffix("bandwidth").rstrip("_")
     side = "" if row.role == "pair" else row.role
-    return " ".join(
-        filter(
-            None,
-            (change_in_words(row), row.benchmark, case_label(row, row.framework), side, metric),
-        )
-    )
+    label = case_label(row, row.framework)  # type: ignore[arg-type]
+    return " ".join(filter(None, (change_in_words(row), row.benchmark, label, side, metric)))
 
 
 def _since(alert: Alert, tonight_pct: float | None) -> str:
@@ -157,7 +152,9 @@ def _since(alert: Alert, tonight_pct: float | None) -> str:
 
 
 def _rerun(figure: Figure) -> str:
-    return f"; rerun: cause {figure.rerun_cause}" if figure.rerun_cause else ""
+    if not figure.rerun_cause:
+        return ""
+    return f"; rerun: cause {with_changes(figure.rerun_cause, figure.rerun_changes)}"
 
 
 def _coverage(night: Night) -> Iterator[_Finding]:
@@ -178,7 +175,13 @@ def _doubts(night: Night) -> Iterator[_Finding]:
     if night.warnings:
         example = one_line(night.warnings[0][0], _REASON_LIMIT)
         yield "", f"Warnings on {counted(len(night.warnings), 'result')}, such as: {example}", []
-    if any((read.share or 0) > _IMPLAUSIBLE_SHARE for read in find_reads(night.figures)):
+    if unverified := [e for e in night.figures if e.value is not None and NOT_VERIFIED in marks(e)]:
+        names = ", ".join(sorted({figure.benchmark for figure in unverified}))
+        amount = counted(len(unverified), "result")
+        yield "", f"Not verified: {amount} of {names}, which cannot check the work it times.", []
+    # An engine may well be faster than another's wire.
+    reads = [read for read in find_reads(night.figures) if not read.ceiling_is_borrowed]
+    if any((read.share or 0) > _IMPLAUSIBLE_SHARE for read in reads):
         doubt = "A read beat its ceiling: a hop's own case was disturbed, or differs from it."
         if any(figure.link == "loopback" for figure in night.figures):
             doubt += ' BBR slows h2h on loopback; a pool can set congestion_control = "cubic".'
@@ -192,7 +195,9 @@ def _outcome(night: Night, open_incidents: list[Incident]) -> tuple[str, str]:
     tally = ", ".join(f"{n} {words.get(state, state)}" for state, n in counts.most_common())
     measured = f"{counted(counts.total(), 'result')} measured"
     alerts = sum(alert.state == "open" for each in open_incidents for alert in each.alerts)
-    caveats = sorted({mark for figure in night.figures for mark in marks(figure)} - {"GPU"})
+    caveats = sorted(
+        {mark for figure in night.figures for mark in marks(figure)} - {"GPU", NOT_VERIFIED}
+    )
     caveat = f" {' and '.join(caveats)} figures say nothing of a TPU." if caveats else ""
     summary = (f"{measured}: {tally}." if tally else "Nothing was measured.") + caveat
     if night.failed:
@@ -204,7 +209,8 @@ def _outcome(night: Night, open_incidents: list[Incident]) -> tuple[str, str]:
         return "regressed", f"REGRESSION: {why}. {summary}"
     if counts.keys() == {"no_baseline"}:
         why = "later nights are judged against this one"
-        return "", f"No baseline yet: {measured} and verified; {why}.{caveat}"
+        checked = all(figure.verified for figure in night.figures if figure.value is not None)
+        return "", f"No baseline yet: {measured}{' and verified' * checked}; {why}.{caveat}"
     if counts.keys() & {"unjudged", "regressed", "suspect"} or open_incidents or not counts:
         return "suspect", f"No open alert. {summary}"
     if any(map(is_uncleared, night.figures)):

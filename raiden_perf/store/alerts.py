@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
 
-from raiden_perf.store.tables.judgement import alerts, incidents
-from raiden_perf.store.tables.telemetry import series
+from raiden_perf.store.rows import SlotRow
+from raiden_perf.store.statements import fetch, select_fields
+from raiden_perf.store.tables.judgement import alerts, confirmations, incidents
+from raiden_perf.store.tables.telemetry import measurements, series
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class AlertRow:
     last_good_build: str
     explained: bool
     cause: str
+    software_changes: str
     hop: str | None
     hop_reason: str
     muted_until: datetime | None
@@ -50,6 +53,47 @@ class AlertRow:
         """The state as `v_alerts` gives it."""
         is_muted = self.state == "open" and self.muted_until and self.muted_until > now
         return "muted" if is_muted else self.state
+
+
+@dataclass(frozen=True)
+class IncidentRow:
+    id: int
+    pool: str
+    state: str
+    first_bad_at: datetime
+    opened_at: datetime
+    closed_at: datetime | None
+    cause: str
+    software_changes: str
+    hop: str | None
+
+
+@dataclass(frozen=True)
+class IncidentAlert(SlotRow):
+    """An alert as its incident is reported."""
+
+    id: int
+    incident_id: int
+    series_id: int
+    #: The series'.
+    name: str
+    unit: str
+    #: As `v_alerts` gives it.
+    state: str
+    baseline: float
+    value: float
+    change_pct: float | None
+    first_bad_at: datetime
+    closed_at: datetime | None
+    first_bad_build: str
+    last_good_build: str
+    first_bad_run: str
+    last_good_run: str | None
+    cause: str
+    cause_reason: str | None
+    software_changes: str
+    hop: str | None
+    hop_reason: str
 
 
 def read_alerts(
@@ -80,10 +124,46 @@ def save_incident(
 
 def incidents_between(
     connection: sa.Connection, pool: str, start: datetime, end: datetime
-) -> list[sa.Row[Any]]:
+) -> list[IncidentRow]:
     """A pool's incidents whose first bad night lies between two moments."""
     began = incidents.c.first_bad_at.between(start, end)
-    return list(connection.execute(incidents.select().where(incidents.c.pool == pool, began)))
+    return incident_rows(connection, incidents.c.pool == pool, began)
+
+
+def open_on(pools: Collection[str]) -> sa.ColumnElement[bool]:
+    """The condition for these pools' open incidents."""
+    return (incidents.c.state == "open") & incidents.c.pool.in_(pools)
+
+
+def incident_rows(
+    connection: sa.Connection, *conditions: sa.ColumnElement[bool]
+) -> list[IncidentRow]:
+    query = select_fields(IncidentRow, incidents).where(*conditions).order_by(incidents.c.id)
+    return fetch(connection, IncidentRow, query)
+
+
+def incident_alerts(
+    connection: sa.Connection, *conditions: sa.ColumnElement[bool]
+) -> list[IncidentAlert]:
+    """The alerts of the incidents that meet conditions on `incidents`."""
+
+    def run_of(measurement_id: sa.Column[Any]) -> sa.ScalarSelect[str]:
+        query = sa.select(measurements.c.run_id).where(measurements.c.id == measurement_id)
+        return query.scalar_subquery()
+
+    is_muted = (alerts.c.state == "open") & (alerts.c.muted_until > datetime.now(UTC))
+    decisive = sa.case((alerts.c.kind == "rerun", alerts.c.raised_id), else_=alerts.c.first_bad_id)
+    rerun = sa.select(confirmations.c.reason).where(confirmations.c.measurement_id == decisive)
+    query = select_fields(
+        IncidentAlert,
+        alerts,
+        series,
+        state=sa.case((is_muted, "muted"), else_=alerts.c.state),
+        cause_reason=rerun.scalar_subquery(),
+        first_bad_run=run_of(alerts.c.first_bad_id),
+        last_good_run=run_of(alerts.c.last_good_id),
+    ).select_from(alerts.join(incidents).join(series, series.c.id == alerts.c.series_id))
+    return fetch(connection, IncidentAlert, query.where(*conditions))
 
 
 def _save(

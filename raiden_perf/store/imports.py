@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from raiden_perf.errors import UsageError
 from raiden_perf.model.hops import HOPS
 from raiden_perf.model.imports import ImportedSeries, ImportedValue, ImportRun
-from raiden_perf.store.rows import NO_DETAILS
+from raiden_perf.store.rows import NO_DETAILS, software_row, trial_fields
 from raiden_perf.store.statements import conflict_aware_insert, insert_new, upsert
 from raiden_perf.store.tables.telemetry import (
     environments,
@@ -18,6 +18,7 @@ from raiden_perf.store.tables.telemetry import (
     measurements,
     runs,
     series,
+    software,
 )
 
 _CHUNK_RECORDS = 2000
@@ -74,9 +75,11 @@ class _Writer:
         self._write_series(chunk)
         self._write_import_runs([record.import_run for record in chunk])
         records: dict[tuple[Any, ...], ImportedValue] = {}
+        loaded = [software_row(record.subject, record.dependencies) for record in chunk]
+        insert_new(self._connection, software, list({e["id"]: e for e in loaded if e}.values()))
         rows = []
-        for record in chunk:
-            row = self._row(record)
+        for record, own in zip(chunk, loaded, strict=True):
+            row = self._row(record, own["id"] if own else None)
             row_key = tuple(row[name] for name in _KEY)
             first = records.setdefault(row_key, record)
             if record.series.name in self._old_units:
@@ -112,7 +115,7 @@ class _Writer:
         )
         return statement.returning(old.id, *old[_KEY])
 
-    def _row(self, record: ImportedValue) -> dict[str, Any]:
+    def _row(self, record: ImportedValue, software_id: str | None) -> dict[str, Any]:
         import_run, busy_ns = record.import_run, record.hop_busy_ns or {}
         return {
             "run_id": import_run.run.id,
@@ -126,6 +129,9 @@ class _Writer:
             "value": record.value,
             "verified": record.verified,
             "environment_id": import_run.environment and import_run.environment["id"],
+            "software_id": software_id,
+            "uses_build": record.uses_build,
+            **trial_fields(record.trial),
             "judged": False,
             **{f"{hop}_busy_ns": busy_ns.get(hop) for hop in HOPS},
         }

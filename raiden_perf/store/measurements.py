@@ -1,15 +1,23 @@
 """Storing what the workers measured, and marking what they did not."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from raiden_perf.model.cases import without_value
 from raiden_perf.model.results import Result, ResultDocument, Status, identified
 from raiden_perf.model.series import Slot
-from raiden_perf.store.rows import Batch, details_row, measurement_row, series_row
-from raiden_perf.store.runs import planned, slot_of
+from raiden_perf.store.open_metrics import resolve_metrics
+from raiden_perf.store.rows import (
+    Batch,
+    details_row,
+    in_batch,
+    measurement_row,
+    series_row,
+    software_row,
+)
+from raiden_perf.store.runs import planned, slot_of, uncovered
 from raiden_perf.store.statements import insert_new, upsert
 from raiden_perf.store.tables.telemetry import (
     SLOT_FIELDS,
@@ -17,6 +25,7 @@ from raiden_perf.store.tables.telemetry import (
     measurement_details,
     measurements,
     series,
+    software,
 )
 
 __all__ = ["Batch", "close_gaps", "ingest", "stored_slots"]
@@ -29,7 +38,7 @@ _NEWEST = sa.select(sa.func.max(measurements.c.measured_at)).where(_OWN).scalar_
 #: A pool's series of one slot, the most recently measured first.
 _SERIES_OF_SLOT = (
     sa.select(
-        *series.c["id", "name", "hardware", "link"],
+        *series.c["id", "name", "hardware", "link", "unit", "better"],
         sa.exists().where(_OWN, measurements.c.status == "ok").label("has_value"),
     )
     .where(*(series.c[name] == sa.bindparam(name) for name in ("pool", *SLOT_FIELDS)))
@@ -37,21 +46,42 @@ _SERIES_OF_SLOT = (
 )
 
 
+class _KnownSeries(NamedTuple):
+    id: int
+    name: str
+    hardware: str
+    link: str
+    unit: str
+    better: str
+    has_value: bool
+
+
 def ingest(connection: sa.Connection, batch: Batch, document: ResultDocument) -> int:
     """Store a document's results, one for each slot of the batch, and count those written."""
-    names = {result.case_name for result in document.results}
+    results = list(resolve_metrics(connection, batch, document.results))
+    names = {result.case_name for result in results}
     query = _stored(batch).where(series.c.case_name.in_(names))
     stored = {slot_of(row): (row.id, row.status) for row in connection.execute(query)}
     environment = identified(document.environment) if document.environment else None
     details: dict[int, dict[str, Any]] = {}
-    for result in document.results:
+    for reported in results:
+        parameters = {"pool": batch.pool, **reported.slot.model_dump()}
+        known = [_KnownSeries(*row) for row in connection.execute(_SERIES_OF_SLOT, parameters)]
+        result = _in_stored_unit(reported, batch.pool, known)
         old_id, old_status = stored.get(result.slot, (None, None))
         if old_status and _RANKS.index(result.status) <= _RANKS.index(old_status):
             continue
         if environment and not details:
             insert_new(connection, environments, [environment])
-        series_id = _series_id(connection, result, batch.pool)
-        row = measurement_row(result, batch, series_id, environment["id"] if environment else None)
+        if loaded := software_row(result.subject, result.dependencies):
+            insert_new(connection, software, [loaded])
+        row = measurement_row(
+            result,
+            batch,
+            _series_id(connection, result, batch.pool, known),
+            environment["id"] if environment else None,
+            loaded["id"] if loaded else None,
+        )
         update = measurements.update().where(measurements.c.id == old_id)
         statement = update if old_id else measurements.insert()
         row_id = connection.execute(statement.returning(measurements.c.id), row).scalar_one()
@@ -75,37 +105,46 @@ def close_gaps(
     """Give a status to each slot, by default each planned one, that has no result yet."""
     stored = stored_slots(connection, batch)
     owed = planned(connection, batch.run_id, batch.pool) if slots is None else slots
-    gaps = tuple(without_value(slot, status, reason) for slot in owed if slot not in stored)
+    gaps = tuple(without_value(slot, status, reason) for slot in uncovered(owed, stored))
     return ingest(connection, batch, ResultDocument(results=gaps))
 
 
 def _stored(batch: Batch) -> sa.Select[Any]:
-    query = (
-        sa.select(measurements.c.id, measurements.c.status, *series.c[SLOT_FIELDS])
-        .join_from(measurements, series)
-        .where(measurements.c.run_id == batch.run_id, series.c.pool == batch.pool)
-        .where(measurements.c.kind == batch.kind, measurements.c.round == batch.round)
-    )
-    # A series has one value a night, even if a retry ran another build.
-    return query if batch.kind == "nightly" else query.where(measurements.c.build == batch.build)
+    query = sa.select(measurements.c.id, measurements.c.status, *series.c[SLOT_FIELDS])
+    return query.join_from(measurements, series).where(*in_batch(batch))
 
 
-def _series_id(connection: sa.Connection, result: Result, pool: str) -> int:
+def _in_stored_unit(result: Result, pool: str, known: Sequence[_KnownSeries]) -> Result:
+    """A program may change what it prints. Such a value must not be judged against the old ones."""
+    name = result.series_key(pool).name
+    for old in known:
+        differs = (old.unit, old.better) != (result.unit, result.better)
+        if differs and old.name == name and old.has_value and result.value is not None:
+            reason = (
+                f"{result.metric} is now in '{result.unit}' with {result.better} as better, but "
+                f"its series is in '{old.unit}' with {old.better}; give the case another name"
+            )
+            return result.model_copy(update={"status": "failed", "value": None, "reason": reason})
+    return result
+
+
+def _series_id(
+    connection: sa.Connection, result: Result, pool: str, known: Sequence[_KnownSeries]
+) -> int:
     """The result's series, created if it is new.
 
     A failure may not know its hardware or link. It joins the series that its slot was last in;
     if there is none, it starts one that the slot's first value completes.
     """
     row = series_row(result, pool)
-    known = connection.execute(_SERIES_OF_SLOT, {"pool": pool, **result.slot.model_dump()}).all()
     if result.status != "ok":
         for old in known:
             if result.hardware in ("", old.hardware) and result.link in ("", old.link):
-                return int(old.id)
+                return old.id
     same = [old for old in known if old.name == row["name"]]
     if same and same[0].has_value:
-        return int(same[0].id)
+        return same[0].id
     if incomplete := same or [old for old in known if not old.has_value and not old.hardware]:
         connection.execute(series.update().where(series.c.id == incomplete[0].id), row)
-        return int(incomplete[0].id)
+        return incomplete[0].id
     return int(connection.execute(series.insert().returning(series.c.id), row).scalar_one())

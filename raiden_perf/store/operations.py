@@ -6,12 +6,13 @@ from typing import Any, ClassVar, Literal, Self
 
 import sqlalchemy as sa
 
+from raiden_perf.errors import FailureKind
 from raiden_perf.model.base import Model
-from raiden_perf.model.builds import Build
+from raiden_perf.model.builds import Build, BuildChoice, build_key
 from raiden_perf.model.cases import Case
 from raiden_perf.model.jobs import Finding
-from raiden_perf.model.members import Role
 from raiden_perf.model.providers import Pool
+from raiden_perf.model.runs import Arm, Trial
 from raiden_perf.store.statements import insert_new
 from raiden_perf.store.tables import operations as tables
 
@@ -95,18 +96,31 @@ class Assignment(Record):
     pool: str
     settings: Pool
     cases: tuple[Case, ...] = ()
-    #: None where the build could not be resolved, which `failure` then says.
-    build: Build | None = None
-    #: A build check's known build.
-    against: Build | None = None
+    #: Empty where a build could not be resolved, which `failure` then says.
+    builds: tuple[BuildChoice, ...] = ()
     #: The time for rounds: a night's reruns, or a build check.
     budget_s: float = 0
     #: Why the pool's work ended early. The first cause stays.
     failure: str = ""
+    failure_kind: FailureKind | None = None
     #: Since when a host has not answered, while none does.
     unreachable_since: datetime | None = None
     #: Whether the last step of the work was reached. Without it a run cannot pass.
     completed: bool = False
+
+    @property
+    def build(self) -> Build | None:
+        """The first."""
+        return self.builds[0].build if self.builds else None
+
+    @property
+    def against(self) -> Build | None:
+        """The first."""
+        return self.builds[0].against if self.builds else None
+
+    def cases_of(self, choice: BuildChoice) -> tuple[Case, ...]:
+        keys = {key for each in self.builds for key in each.keys}
+        return tuple(c for c in self.cases if build_key(c.engine, c.framework, keys) in choice.keys)
 
 
 class LeaseRecord(Record):
@@ -132,15 +146,35 @@ class LeaseRecord(Record):
     released_at: datetime | None = None
 
 
+class Experiment(Record):
+    """Cases to measure in rounds: on two builds in turns, or on the candidate alone."""
+
+    table = tables.experiments
+    order = ("number",)
+
+    id: str
+    run_id: str
+    pool: str
+    purpose: Purpose
+    #: From 0, among the pool's experiments with this purpose.
+    number: int
+    baseline: Build | None
+    candidate: Build
+    cases: tuple[Case, ...]
+
+
 class Heartbeat(Model):
     """The last sign of life of a worker, and when it was first seen."""
 
-    sign: str
+    process: str
+    count: int | None
+    #: Its process is gone, and gave no outcome.
+    died: bool = False
     seen_at: datetime
 
 
 class Attempt(Record):
-    """One launch of a sender and a receiver."""
+    """One launch of a worker for each member."""
 
     table = tables.attempts
     order = ("created_at", "number")
@@ -149,8 +183,12 @@ class Attempt(Record):
     run_id: str
     pool: str
     purpose: Purpose
+    #: From 0, among the pool's requests with this purpose.
     round: int
-    #: From 1, among the attempts at the same round.
+    experiment_id: str | None = None
+    arm: Arm | None = None
+    experiment_round: int | None = None
+    #: From 1, among the attempts at the same request.
     number: int
     generation: int
     build: Build
@@ -159,11 +197,19 @@ class Attempt(Record):
     state: AttemptState = "created"
     #: Why it failed; empty if it has not.
     cause: str = ""
-    pulses: dict[Role, Heartbeat] = {}
-    findings: dict[Role, tuple[Finding, ...]] = {}
+    failure_kind: FailureKind | None = None
+    #: These two go by `str(member)`.
+    heartbeats: dict[str, Heartbeat] = {}
+    findings: dict[str, tuple[Finding, ...]] = {}
     created_at: datetime
     collected_at: datetime | None = None
     ended_at: datetime | None = None
+
+    @property
+    def trial(self) -> Trial | None:
+        if self.experiment_id is None or self.arm is None or self.experiment_round is None:
+            return None
+        return Trial(self.experiment_id, self.arm, self.experiment_round)
 
 
 class StoredComparison(Record):

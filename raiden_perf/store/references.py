@@ -6,6 +6,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from raiden_perf.model.cases import find_metric
+from raiden_perf.model.hops import ROLE_OF_HOP
 from raiden_perf.model.imports import GATING_FORMAT, TELEMETRY_FORMAT
 from raiden_perf.store.tables.telemetry import measurements, series
 
@@ -55,7 +57,9 @@ def _reference(
 ) -> Reference:
     floor = max((match.floor for match in matches if match.floor is not None), default=None)
     sources = [match.id for match in matches if match.benchmark == TELEMETRY_FORMAT]
-    if row.benchmark != "dma" or not sources:
+    # Their telemetry times the copies between a device and its host.
+    metric = find_metric(row.benchmark, row.metric) if sources else None
+    if not metric or metric.hop not in ROLE_OF_HOP:
         return Reference(floor=floor)
     newest = (
         sa.select(measurements.c.value)

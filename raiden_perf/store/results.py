@@ -1,6 +1,6 @@
 """Reading results back as they were stored."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,22 +9,25 @@ from pydantic import JsonValue
 
 from raiden_perf.model.hops import HOPS
 from raiden_perf.model.results import DETAIL_FIELDS, Result
-from raiden_perf.model.runs import MeasurementKind
-from raiden_perf.store.rows import Batch
+from raiden_perf.model.runs import MeasurementKind, Trial
+from raiden_perf.model.software import Software
+from raiden_perf.store.rows import Batch, subject_of
 from raiden_perf.store.tables.telemetry import (
     SLOT_FIELDS,
     environments,
     measurement_details,
     measurements,
     series,
+    software,
 )
 
 _SERIES_FIELDS = (*SLOT_FIELDS, "unit", "better", "platform", "hardware", "link", "method_version")
 _RESULT_FIELDS = (
     *_SERIES_FIELDS,
     *DETAIL_FIELDS,
-    *("status", "reason", "value", "verified", "measured_at"),
+    *("status", "reason", "value", "verified", "measured_at", "dependencies", "uses_build"),
 )
+_SOFTWARE_COLUMNS = [column for column in software.c if not column.primary_key]
 
 
 @dataclass(frozen=True)
@@ -68,8 +71,9 @@ def stream_results(
             measurements,
             *series.c[("name", "pool", *_SERIES_FIELDS)],
             *measurement_details.c[DETAIL_FIELDS],
+            *_SOFTWARE_COLUMNS,
         )
-        .select_from(measurements.join(series).outerjoin(measurement_details))
+        .select_from(measurements.join(series).outerjoin(measurement_details).outerjoin(software))
         .where(*conditions)
         .order_by(measurements.c.id)
         .execution_options(yield_per=1000)
@@ -83,14 +87,31 @@ def read_environment(connection: sa.Connection, environment_id: str | None) -> d
     return connection.scalar(query) or {}
 
 
+def read_software(
+    connection: sa.Connection, measurement_ids: Collection[int]
+) -> dict[int, Software]:
+    query = (
+        sa.select(*measurements.c["id", "build", "uses_build"], *_SOFTWARE_COLUMNS)
+        .select_from(measurements.outerjoin(software))
+        .where(measurements.c.id.in_(measurement_ids))
+    )
+    return {
+        row["id"]: Software(
+            row["build"], subject_of(row), row["dependencies"] or {}, row["uses_build"]
+        )
+        for row in connection.execute(query).mappings()
+    }
+
+
 def _stored_result(row: sa.RowMapping) -> StoredResult:
     fields: dict[str, Any] = {name: row[name] for name in _RESULT_FIELDS if row[name] is not None}
     busy_ns = {hop: row[f"{hop}_busy_ns"] for hop in HOPS if row[f"{hop}_busy_ns"] is not None}
+    trial = Trial(*(row[name] for name in Trial._fields)) if row["arm"] else None
     return StoredResult(
         measurement_id=row["id"],
         series_id=row["series_id"],
         series=row["name"],
-        batch=Batch(row["run_id"], row["pool"], row["kind"], row["build"], row["round"]),
-        result=Result(**fields, hop_busy_ns=busy_ns),
+        batch=Batch(row["run_id"], row["pool"], row["kind"], row["build"], row["round"], trial),
+        result=Result(**fields, hop_busy_ns=busy_ns, subject=subject_of(row)),
         environment_id=row["environment_id"],
     )

@@ -1,15 +1,17 @@
 """A run from start to finish, and what it planned against what it stored."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
 import sqlalchemy as sa
 
+from raiden_perf.model.cases import find_case_type
 from raiden_perf.model.runs import Run, RunKind
-from raiden_perf.model.series import Slot
-from raiden_perf.store.statements import insert_new
+from raiden_perf.model.series import ANY_METRIC, Slot
+from raiden_perf.store.statements import fetch, insert_new, select_fields
 from raiden_perf.store.tables.telemetry import (
     SLOT_FIELDS,
     measurements,
@@ -32,6 +34,15 @@ class Problem:
 
 def slot_of(row: object) -> Slot:
     return Slot(**{name: getattr(row, name) for name in SLOT_FIELDS})
+
+
+def uncovered(owed: Iterable[Slot], stored: Collection[Slot]) -> list[Slot]:
+    """The slots that no stored one answers."""
+    return [
+        slot
+        for slot in owed
+        if slot not in stored and not (slot.metric == ANY_METRIC and any(map(slot.covers, stored)))
+    ]
 
 
 def start_run(
@@ -99,18 +110,37 @@ def problems(connection: sa.Connection, run_id: str) -> list[Problem]:
         .where(runs.c.id == run_id, measurements.c.kind == runs.c.kind)
         .order_by(measurements.c.id)
     )
-    found, stored = [], set()
+    found = []
+    stored: dict[str, set[Slot]] = defaultdict(set)
     for row in connection.execute(query):
         slot = slot_of(row)
-        stored.add((row.pool, slot))
+        stored[row.pool].add(slot)
         if row.status in ("failed", "corrupt", "missing") or row.worked:
             found.append(Problem(row.pool, slot, row.status, row.reason))
-        elif row.status == "ok" and not row.verified and row.kind != "import":
+        elif (
+            row.status == "ok"
+            and not row.verified
+            and row.kind != "import"
+            and verifies(slot.benchmark)
+        ):
             found.append(Problem(row.pool, slot, "unverified", "its data was not verified"))
-    absent = [entry for entry in _plan(connection, run_id) if entry not in stored]
+    absent = [
+        entry for entry in _plan(connection, run_id) if uncovered([entry[1]], stored[entry[0]])
+    ]
     found += [Problem(pool, slot, "missing", "no result was stored") for pool, slot in absent]
     # A build check measures a slot in many rounds.
     return list(dict.fromkeys(found))
+
+
+def verifies(benchmark: str) -> bool:
+    """Whether a benchmark's results must be verified to pass."""
+    kind = find_case_type(benchmark)
+    return kind is None or kind.verifies
+
+
+def all_runs(connection: sa.Connection) -> list[Run]:
+    """Oldest first."""
+    return fetch(connection, Run, select_fields(Run, runs).order_by(runs.c.started_at, runs.c.id))
 
 
 def last_fresh_data(connection: sa.Connection) -> dict[str, datetime]:

@@ -1,11 +1,27 @@
-"""The statements that SQLite and PostgreSQL share but SQLAlchemy spells for each."""
+"""Typed queries, and the statements that SQLAlchemy spells for each database."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
+T = TypeVar("T")
 Rows = Sequence[Mapping[str, Any]]
+
+
+def select_fields(kind: type, *tables: sa.FromClause, **named: Any) -> sa.Select[Any]:
+    """A column for each field of a dataclass: the one named, or that of the first table with it."""
+
+    def column(name: str) -> Any:
+        return named[name] if name in named else next(t.c[name] for t in tables if name in t.c)
+
+    return sa.select(*(column(field.name).label(field.name) for field in fields(kind)))
+
+
+def fetch(connection: sa.Connection, kind: Callable[..., T], query: sa.Select[Any]) -> list[T]:
+    """The rows of a query that `select_fields` began."""
+    return [kind(*row) for row in connection.execute(query)]
 
 
 def insert_new(connection: sa.Connection, table: sa.Table, rows: Rows) -> None:

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal
+from typing import Literal
 
 import sqlalchemy as sa
 
+from raiden_perf.store.statements import fetch, select_fields
 from raiden_perf.store.tables.judgement import alerts, triage
 
 Action = Literal["accept", "mute", "exclude"]
@@ -46,12 +47,20 @@ def mark_undone(
     connection.execute(triage.update().filter_by(id=decision_id).values(undone))
 
 
-def acceptances(connection: sa.Connection, series_id: int) -> list[sa.Row[Any]]:
-    """`until` and the alert's `raised_at` of each acceptance that stands, earliest first."""
+@dataclass(frozen=True)
+class Acceptance:
+    #: The time of the last night that it takes as normal.
+    until: datetime
+    #: Of its alert.
+    raised_at: datetime
+
+
+def acceptances(connection: sa.Connection, series_id: int) -> list[Acceptance]:
+    """Those that stand, earliest first."""
     query = (
-        sa.select(triage.c.until, alerts.c.raised_at)
+        select_fields(Acceptance, triage, alerts)
         .join_from(triage, alerts)
         .where(triage.c.action == "accept", triage.c.undone_at.is_(None))
         .where(alerts.c.series_id == series_id)
     )
-    return list(connection.execute(query.order_by(triage.c.until)))
+    return fetch(connection, Acceptance, query.order_by(triage.c.until))

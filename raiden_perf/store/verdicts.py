@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from datetime import datetime
-from typing import Any
 
 import sqlalchemy as sa
 
+from raiden_perf.model.runs import Run
+from raiden_perf.store.statements import Rows, fetch, select_fields, upsert
 from raiden_perf.store.tables.judgement import confirmations, detector_states, triage, verdicts
 from raiden_perf.store.tables.telemetry import (
     BASELINE_KINDS,
@@ -15,8 +16,16 @@ from raiden_perf.store.tables.telemetry import (
     runs,
     series,
 )
-
-Row = sa.Row[*tuple[Any, ...]]
+from raiden_perf.store.verdict_rows import (
+    DetectorState,
+    JudgedNight,
+    Measurement,
+    NewestResult,
+    NewValue,
+    NightlyOutcome,
+    PastValue,
+    SeriesRow,
+)
 
 _RECENT_RUNS = 400
 EXCLUDED_RUNS = sa.select(triage.c.run_id).where(
@@ -30,22 +39,33 @@ COUNTS = sa.and_(_OF_A_NIGHT, measurements.c.status == "ok")
 _IN_ORDER = (measurements.c.measured_at, measurements.c.id)
 
 
-def series_in(connection: sa.Connection, run_id: str | None, pool: str | None) -> list[Row]:
+def series_in(connection: sa.Connection, run_id: str | None, pool: str | None) -> list[SeriesRow]:
     """The series of a run, of a pool, or all of them."""
-    query = sa.select(*series.c["id", "name", "pool", "better"]).order_by(
-        series.c.pool, series.c.id
-    )
+    query = select_fields(SeriesRow, series).order_by(series.c.pool, series.c.id)
     if run_id is not None:
         measured = sa.select(measurements.c.series_id).where(measurements.c.run_id == run_id)
         query = query.where(series.c.id.in_(measured))
     if pool is not None:
         query = query.where(series.c.pool == pool)
-    return list(connection.execute(query))
+    return fetch(connection, SeriesRow, query)
 
 
-def read_states(connection: sa.Connection, series_ids: Collection[int]) -> dict[int, Row]:
-    query = detector_states.select().where(detector_states.c.series_id.in_(series_ids))
-    return {row.series_id: row for row in connection.execute(query)}
+def read_states(connection: sa.Connection, series_ids: Collection[int]) -> dict[int, DetectorState]:
+    query = select_fields(DetectorState, detector_states)
+    query = query.where(detector_states.c.series_id.in_(series_ids))
+    return {state.series_id: state for state in fetch(connection, DetectorState, query)}
+
+
+def save_judgements(
+    connection: sa.Connection, verdict_rows: Rows, states: Iterable[DetectorState]
+) -> None:
+    if verdict_rows:
+        connection.execute(verdicts.insert(), verdict_rows)
+    upsert(connection, detector_states, [vars(state) for state in states])
+
+
+def save_confirmations(connection: sa.Connection, rows: Rows) -> None:
+    upsert(connection, confirmations, rows)
 
 
 def forget_states(connection: sa.Connection, series_ids: Iterable[int]) -> None:
@@ -55,42 +75,38 @@ def forget_states(connection: sa.Connection, series_ids: Iterable[int]) -> None:
         connection.execute(detector_states.delete().where(one), rows)
 
 
-def take_unjudged(connection: sa.Connection, series_ids: Collection[int]) -> dict[int, list[Row]]:
-    """Each series' new measurements, oldest first, which are marked as judged from now on.
-
-    `counts` is false for those that are no night, and `verdict` is set for one that was replaced.
-    """
+def take_unjudged(
+    connection: sa.Connection, series_ids: Collection[int]
+) -> dict[int, list[NewValue]]:
+    """Each series' new measurements, oldest first, which are marked as judged from now on."""
     is_new = sa.and_(UNJUDGED, measurements.c.series_id.in_(series_ids))
     query = (
-        sa.select(
-            *measurements.c["id", "series_id", "measured_at", "value", "build"],
-            COUNTS.label("counts"),
-            verdicts.c.verdict,
-        )
-        .outerjoin(verdicts, verdicts.c.measurement_id == measurements.c.id)
+        select_fields(NewValue, measurements, verdicts, counts=COUNTS)
+        .outerjoin_from(measurements, verdicts)
         .where(is_new)
     )
-    found: dict[int, list[Row]] = defaultdict(list)
+    found: dict[int, list[NewValue]] = defaultdict(list)
     # Sorting here leaves the database no reason to prefer the index of the whole history.
-    for row in sorted(connection.execute(query), key=lambda row: (row.measured_at, row.id)):
+    for row in sorted(
+        fetch(connection, NewValue, query), key=lambda row: (row.measured_at, row.id)
+    ):
         found[row.series_id].append(row)
     if found:
         connection.execute(measurements.update().where(is_new).values(judged=True))
     return found
 
 
-def read_history(connection: sa.Connection, series_id: int) -> list[Row]:
+def read_history(connection: sa.Connection, series_id: int) -> list[PastValue]:
     """All nights of a series, oldest first, each with what its reruns showed."""
     query = (
-        sa.select(
-            *measurements.c["id", "measured_at", "value", "build"],
-            *confirmations.c["cause", "against_id", "against_build", "ratio", "ratio_low"],
+        select_fields(PastValue, measurements, confirmations)
+        .outerjoin_from(
+            measurements, confirmations, confirmations.c.measurement_id == measurements.c.id
         )
-        .outerjoin(confirmations, confirmations.c.measurement_id == measurements.c.id)
         .where(measurements.c.series_id == series_id, COUNTS)
         .order_by(*_IN_ORDER)
     )
-    return list(connection.execute(query))
+    return fetch(connection, PastValue, query)
 
 
 def delete_verdicts(connection: sa.Connection, series_id: int) -> None:
@@ -98,60 +114,50 @@ def delete_verdicts(connection: sa.Connection, series_id: int) -> None:
     connection.execute(verdicts.delete().where(verdicts.c.measurement_id.in_(own)))
 
 
-def _judged_nights() -> sa.Select[Any]:
-    return (
-        sa.select(
-            measurements,
-            *verdicts.c["verdict", "baseline", "noise_pct", "missed", "provisional"],
-            verdicts.c.reason.label("verdict_reason"),
-            confirmations.c.cause,
-            confirmations.c.reason.label("cause_reason"),
-        )
-        .join(verdicts, verdicts.c.measurement_id == measurements.c.id)
-        .outerjoin(confirmations, confirmations.c.measurement_id == measurements.c.id)
-    )
+_JUDGED_NIGHTS = select_fields(
+    JudgedNight,
+    *(measurements, verdicts, confirmations, series),
+    verdict_reason=verdicts.c.reason,
+    cause_reason=confirmations.c.reason,
+).select_from(
+    measurements.join(verdicts)
+    .join(series, series.c.id == measurements.c.series_id)
+    .outerjoin(confirmations, confirmations.c.measurement_id == measurements.c.id)
+)
 
 
 def nights_before(
     connection: sa.Connection, series_id: int, moment: datetime | None, count: int
-) -> list[Row]:
+) -> list[JudgedNight]:
     """A series' last judged nights before a moment, or of all; newest first."""
-    query = _judged_nights().where(measurements.c.series_id == series_id)
+    query = _JUDGED_NIGHTS.where(measurements.c.series_id == series_id)
     if moment is not None:
         query = query.where(measurements.c.measured_at < moment)
     newest_first = (column.desc() for column in _IN_ORDER)
-    return list(connection.execute(query.order_by(*newest_first).limit(count)))
+    return fetch(connection, JudgedNight, query.order_by(*newest_first).limit(count))
 
 
 def nights_from(
     connection: sa.Connection, series_id: int, moment: datetime, count: int
-) -> list[Row]:
+) -> list[JudgedNight]:
     """A series' first judged nights from a moment on; oldest first."""
-    query = _judged_nights().where(
+    query = _JUDGED_NIGHTS.where(
         measurements.c.series_id == series_id, measurements.c.measured_at >= moment
     )
-    return list(connection.execute(query.order_by(*_IN_ORDER).limit(count)))
+    return fetch(connection, JudgedNight, query.order_by(*_IN_ORDER).limit(count))
 
 
-def nights_of_run(connection: sa.Connection, run_id: str, pool: str) -> list[Row]:
-    """The judged nights that a run gave on a pool, each with what describes its series."""
-    described = [column for column in series.c if column.name not in ("id", "parameters")]
-    query = (
-        _judged_nights()
-        .add_columns(*described)
-        .join(series, series.c.id == measurements.c.series_id)
-        .where(measurements.c.run_id == run_id, series.c.pool == pool)
-    )
-    return list(connection.execute(query))
+def nights_of_run(connection: sa.Connection, run_id: str, pool: str) -> list[JudgedNight]:
+    query = _JUDGED_NIGHTS.where(measurements.c.run_id == run_id, series.c.pool == pool)
+    return fetch(connection, JudgedNight, query)
 
 
-def read_measurements(connection: sa.Connection, ids: Collection[int]) -> dict[int, Row]:
-    query = measurements.select().where(measurements.c.id.in_(ids))
-    return {row.id: row for row in connection.execute(query)}
+def read_measurements(connection: sa.Connection, ids: Collection[int]) -> dict[int, Measurement]:
+    query = select_fields(Measurement, measurements).where(measurements.c.id.in_(ids))
+    return {row.id: row for row in fetch(connection, Measurement, query)}
 
 
-def newest_results(connection: sa.Connection) -> list[Row]:
-    """Each series' name, with the status, verdict and reason of its newest result."""
+def newest_results(connection: sa.Connection) -> list[NewestResult]:
     newest = (
         sa.select(measurements.c.id)
         .where(measurements.c.series_id == series.c.id, _OF_A_NIGHT)
@@ -161,38 +167,36 @@ def newest_results(connection: sa.Connection) -> list[Row]:
         .scalar_subquery()
     )
     result = measurements.alias("result")
+    reason = sa.func.coalesce(verdicts.c.reason, result.c.reason)
     query = (
-        sa.select(
-            series.c.name.label("series"),
-            result.c.status,
-            *verdicts.c["verdict", "change_pct"],
-            sa.func.coalesce(verdicts.c.reason, result.c.reason).label("reason"),
-        )
+        select_fields(NewestResult, result, verdicts, series=series.c.name, reason=reason)
         .join_from(series, result, result.c.id == newest)
         .outerjoin(verdicts, verdicts.c.measurement_id == result.c.id)
         .order_by(series.c.name)
     )
-    return list(connection.execute(query))
+    return fetch(connection, NewestResult, query)
 
 
-def recent_nightlies(connection: sa.Connection) -> list[Row]:
+def recent_nightlies(connection: sa.Connection) -> list[Run]:
     """The newest nightly runs that are not excluded, newest first."""
-    query = runs.select().where(runs.c.kind == "nightly", runs.c.id.not_in(EXCLUDED_RUNS))
-    return list(connection.execute(query.order_by(runs.c.started_at.desc()).limit(_RECENT_RUNS)))
+    query = select_fields(Run, runs).where(
+        runs.c.kind == "nightly", runs.c.id.not_in(EXCLUDED_RUNS)
+    )
+    return fetch(connection, Run, query.order_by(runs.c.started_at.desc()).limit(_RECENT_RUNS))
 
 
-def nightly_outcomes(connection: sa.Connection, run_id: str, pool: str) -> list[Row]:
-    """The build, status, verdict and cause of all that a night stored for a pool."""
+def nightly_outcomes(connection: sa.Connection, run_id: str, pool: str) -> list[NightlyOutcome]:
+    """Of all that a night stored for a pool."""
     query = (
-        sa.select(
-            *measurements.c["build", "status"],
-            verdicts.c.verdict,
-            confirmations.c.cause,
-        )
+        select_fields(NightlyOutcome, measurements, series, verdicts, confirmations)
         .join_from(measurements, series)
         .outerjoin(verdicts, verdicts.c.measurement_id == measurements.c.id)
         .outerjoin(confirmations, confirmations.c.measurement_id == measurements.c.id)
         .where(measurements.c.run_id == run_id, measurements.c.kind == "nightly")
         .where(series.c.pool == pool)
     )
-    return list(connection.execute(query))
+    return fetch(connection, NightlyOutcome, query)
+
+
+def excluded_runs(connection: sa.Connection) -> set[str]:
+    return set(connection.scalars(EXCLUDED_RUNS))

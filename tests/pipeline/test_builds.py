@@ -14,7 +14,8 @@ from raiden_perf.errors import RunError, UsageError
 from raiden_perf.model.builds import Build
 from raiden_perf.model.config import BuildPolicy, load_config
 from raiden_perf.model.requests import BuildCheckRequest, NightlyRequest
-from raiden_perf.pipeline.planning import Planner, allowed_source
+from raiden_perf.pipeline.allowing import allowed_source
+from raiden_perf.pipeline.planning import Planner
 from tests.support.telemetry import result, store_night
 
 

@@ -11,6 +11,7 @@ import pytest
 from raiden_perf.errors import RunError, UsageError
 from raiden_perf.model.builds import Build
 from raiden_perf.providers.agent import installs
+from raiden_perf.providers.install_plan import SITECUSTOMIZE_FILE
 from tests.support.probe import Driver, probe_files, wheel_build, write_files
 
 #: A build backend with no requirements, so that a git build needs no index.
@@ -70,7 +71,7 @@ def test_a_build_beats_an_editable_install_in_any_process(tmp_path):
 
     with pytest.raises(installs.AgentError, match=r"would load .*checkout.* instead of the build"):
         installs.check_imports(str(python), [build], {"PYTHONPATH": str(build)})
-    (build / "sitecustomize.py").write_text(installs.SITECUSTOMIZE)
+    (build / "sitecustomize.py").write_text(SITECUSTOMIZE_FILE.read_text())
     code = "import raiden_perf; print(raiden_perf.__version__)"
     output = subprocess.check_output([python, "-c", code], env=env, cwd=checkout, text=True)
     assert output.splitlines() == ["the user has one too", "build"]

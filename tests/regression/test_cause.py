@@ -1,5 +1,6 @@
 import pytest
 
+from raiden_perf.model.software import Changes
 from raiden_perf.regression.cause import Reruns, diagnose
 from raiden_perf.regression.comparison import Paired
 
@@ -11,7 +12,9 @@ def arm(level, wobble=WOBBLE):
 
 
 def diagnosed(new, old=None, *, changed=True, dropped=True, control=None):
-    reruns = Reruns("higher", 100, 80, dropped, changed, new, old or {}, control)
+    reruns = Reruns(
+        "higher", 100, 80, dropped, Changes(build_only=changed), new, old or {}, control
+    )
     found = diagnose(reruns, out_of=3, min_effect_pct=2.5)
     return found.cause, found.settled
 

@@ -1,112 +1,165 @@
-"""Measuring two builds in turns, each time in fresh processes, until the answer is clear."""
+"""Running experiments: rounds of each arm, in fresh processes, for as long as a policy wants."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from raiden_perf.clock import seconds_since
 from raiden_perf.model.builds import Build
 from raiden_perf.model.cases import Case
+from raiden_perf.model.runs import Arm, Trial
 from raiden_perf.model.series import Slot
 from raiden_perf.model.words import counted
 from raiden_perf.pipeline.attempts import MeasurementRequest, advance_attempt
 from raiden_perf.pipeline.collecting import batch_of
 from raiden_perf.pipeline.context import PoolRun
+from raiden_perf.pipeline.owners import Owners
 from raiden_perf.pipeline.progress import Waiting
 from raiden_perf.regression.comparison import MAX_ROUNDS, new_goes_first
-from raiden_perf.store.operations import Purpose
+from raiden_perf.store.operations import Experiment, Purpose
 from raiden_perf.store.results import StoredResult, read_results
 
-#: A slot's value in each turn.
-Values = dict[Slot, dict[int, float]]
+
+@dataclass
+class ArmResults:
+    stored: list[StoredResult] = field(default_factory=list)
+    #: Each slot's value in each round.
+    values: dict[Slot, dict[int, float]] = field(default_factory=dict)
+    #: One result of each slot that has a value.
+    examples: dict[Slot, StoredResult] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Measured:
-    new: Values
-    old: Values
-    #: One result of each slot that has a value.
-    results: dict[Slot, StoredResult]
-    #: The slots that failed or were corrupt on either build.
-    broken: frozenset[Slot]
-    #: What the new build delivered wrong.
-    corrupt: list[StoredResult]
+    """What an experiment has given so far."""
+
+    experiment: Experiment
+    baseline: ArmResults = field(default_factory=ArmResults)
+    candidate: ArmResults = field(default_factory=ArmResults)
+
+    def cases_to_run(self, wanted: Sequence[Slot] | None) -> tuple[Case, ...]:
+        """Those of the slots wanted, or all, unless they failed or were corrupt on either arm."""
+        owners = Owners(self.experiment.cases)
+        results = (entry.result for entry in (*self.baseline.stored, *self.candidate.stored))
+        broken = owners.of_any(r.slot for r in results if r.status not in ("ok", "unsupported"))
+        cases = self.experiment.cases if wanted is None else owners.of_any(wanted)
+        return tuple(case for case in cases if case not in broken)
 
 
-@dataclass(frozen=True)
-class Experiment:
-    """A turn is a round of each build, or of the new one alone.
+#: From all that was measured, the cases that each experiment should run again, by its id.
+Policy = Callable[[Sequence[Measured]], dict[str, tuple[Case, ...]]]
 
-    Rounds are numbered across both builds, so a build can be told from itself.
-    """
 
-    purpose: Purpose
-    new: Build
-    old: Build | None
-    #: The budget counts only once there have been this many.
-    fewest_turns: int = 1
-
-    @property
-    def rounds_a_turn(self) -> int:
-        return 2 if self.old else 1
-
-    def turn_of(self, round: int) -> int:
-        return round // self.rounds_a_turn
-
-    def is_new(self, round: int) -> bool:
-        return not self.old or (round % 2 == 0) == new_goes_first(self.turn_of(round))
-
-    def request(self, round: int, cases: Sequence[Case]) -> MeasurementRequest:
-        build = self.old if self.old and not self.is_new(round) else self.new
-        return MeasurementRequest(self.purpose, build, tuple(cases), round)
+def add_experiments(
+    work: PoolRun, purpose: Purpose, designs: Sequence[tuple[Build | None, Build, Sequence[Case]]]
+) -> None:
+    """Store an experiment for each baseline, candidate and cases, after those that there are."""
+    first = len(work.experiments(purpose))
+    with work.store.write() as connection:
+        for number, (baseline, candidate, cases) in enumerate(designs, start=first):
+            Experiment(
+                id=f"{work.run_id}/{work.pool}/{purpose}-{number}",
+                run_id=work.run_id,
+                pool=work.pool,
+                purpose=purpose,
+                number=number,
+                baseline=baseline,
+                candidate=candidate,
+                cases=tuple(cases),
+            ).add(connection)
 
 
 def run_rounds(
-    work: PoolRun, experiment: Experiment, open_cases: Callable[[Measured], Sequence[Case]]
+    work: PoolRun,
+    purpose: Purpose,
+    policy: Policy,
+    fewest_rounds: int = 1,
+    check: Callable[[Sequence[Measured]], None] = lambda _: None,
 ) -> Waiting | None:
-    """Go on until no case is open, or the assignment's budget is spent."""
+    """Go on until no case is open, or the budget is spent and all have had the fewest rounds.
+
+    `check` sees the results after each arm, and may raise.
+    """
     while True:
-        firsts = work.attempts(purpose=experiment.purpose, number=1)
-        if firsts and (
-            waiting := advance_attempt(work, experiment.request(firsts[-1].round, firsts[-1].cases))
-        ):
+        begun = work.attempts(purpose=purpose, number=1)
+        requests = [MeasurementRequest(purpose, a.build, a.cases, a.round, a.trial) for a in begun]
+        if requests and (waiting := advance_attempt(work, requests[-1])):
             return waiting
-        round = len(firsts)
-        if round % experiment.rounds_a_turn:
-            cases: Sequence[Case] = firsts[-1].cases
-        else:
-            turn = experiment.turn_of(round)
-            is_late = (
-                turn >= experiment.fewest_turns
-                and seconds_since(firsts[0].created_at) > work.assignment.budget_s
-            )
-            so_far = measured(work, experiment)
-            cases = [case for case in open_cases(so_far) if so_far.broken.isdisjoint(case.slots())]
-            if is_late or turn >= MAX_ROUNDS or not cases:
-                return None
-            work.log_progress(
-                f"{experiment.purpose}: round {turn + 1}, {counted(len(cases), 'case')}"
-            )
-        if waiting := advance_attempt(work, experiment.request(round, cases)):
+        so_far = measured(work, purpose)
+        check(so_far)
+        request = _other_arm(so_far, requests)
+        if request is None:
+            is_late = begun and seconds_since(begun[0].created_at) > work.assignment.budget_s
+            limit = fewest_rounds if is_late else MAX_ROUNDS
+            request = _next_round(work, so_far, requests, policy, limit)
+        if request is None:
+            return None
+        if waiting := advance_attempt(work, request):
             return waiting
 
 
-def measured(work: PoolRun, experiment: Experiment) -> Measured:
-    kind = batch_of(work, experiment.purpose, "", 0).kind
+def measured(work: PoolRun, purpose: Purpose) -> list[Measured]:
+    found = {each.id: Measured(each) for each in work.experiments(purpose)}
+    kind = batch_of(work, purpose, "").kind
     with work.store.read() as connection:
         stored = read_results(connection, work.run_id, pool=work.pool, kind=kind)
-    new: Values = defaultdict(dict)
-    old: Values = defaultdict(dict)
-    results, broken = {}, set()
     for entry in stored:
-        result, round = entry.result, entry.batch.round
+        trial, result = entry.batch.trial, entry.result
+        assert trial, "every result of this kind is of an experiment"
+        own = found[trial.experiment_id]
+        arm = own.baseline if trial.arm == "baseline" else own.candidate
+        arm.stored.append(entry)
         if result.value is not None:
-            values = new if experiment.is_new(round) else old
-            values[result.slot][experiment.turn_of(round)] = result.value
-            results[result.slot] = entry
-        elif result.status != "unsupported":
-            broken.add(result.slot)
-    corrupt = [
-        e for e in stored if e.result.status == "corrupt" and experiment.is_new(e.batch.round)
-    ]
-    return Measured(dict(new), dict(old), results, frozenset(broken), corrupt)
+            arm.values.setdefault(result.slot, {})[trial.experiment_round] = result.value
+            arm.examples[result.slot] = entry
+    return list(found.values())
+
+
+def _arms(experiment: Experiment, round: int) -> list[tuple[Arm, Build]]:
+    """In the order in which a round runs them."""
+    arms: list[tuple[Arm, Build]] = [("candidate", experiment.candidate)]
+    if experiment.baseline:
+        arms.append(("baseline", experiment.baseline))
+    return arms if new_goes_first(round) else arms[::-1]
+
+
+def _other_arm(
+    so_far: Sequence[Measured], requests: Sequence[MeasurementRequest]
+) -> MeasurementRequest | None:
+    """What is left of the last round."""
+    if not requests or not (trial := requests[-1].trial):
+        return None
+    [experiment] = [e.experiment for e in so_far if e.experiment.id == trial.experiment_id]
+    arm, build = _arms(experiment, trial.experiment_round)[-1]
+    if arm == trial.arm:
+        return None
+    cases = requests[-1].cases
+    return MeasurementRequest(
+        experiment.purpose, build, cases, len(requests), trial._replace(arm=arm)
+    )
+
+
+def _next_round(
+    work: PoolRun,
+    so_far: Sequence[Measured],
+    requests: Sequence[MeasurementRequest],
+    policy: Policy,
+    max_rounds: int,
+) -> MeasurementRequest | None:
+    """Experiments take turns, so that none uses up the others' time."""
+    rounds = Counter(
+        r.trial.experiment_id for r in requests if r.trial and r.trial.arm == "candidate"
+    )
+    cases = policy(so_far)
+    experiments = (each.experiment for each in so_far)
+    ready = [each for each in experiments if cases.get(each.id) and rounds[each.id] < max_rounds]
+    if not ready:
+        return None
+    chosen = min(ready, key=lambda each: rounds[each.id])
+    round, purpose = rounds[chosen.id], chosen.purpose
+    which = f" of {chosen.candidate.id}" if len(so_far) > 1 else ""
+    amount = counted(len(cases[chosen.id]), "case")
+    work.log_progress(f"{purpose}: round {round + 1}{which}, {amount}")
+    arm, build = _arms(chosen, round)[0]
+    trial = Trial(chosen.id, arm, round)
+    return MeasurementRequest(purpose, build, cases[chosen.id], len(requests), trial)

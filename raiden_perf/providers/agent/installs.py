@@ -34,26 +34,6 @@ if not importlib.util.find_spec("pip"):
 runpy.run_module("pip", run_name="__main__")
 """
 
-#: An editable install answers imports before the path is searched, so it would shadow a build.
-SITECUSTOMIZE = """
-import os, sys
-from importlib.machinery import PathFinder
-from importlib.util import module_from_spec
-
-HERE = os.path.dirname(__file__)
-
-class BuildFirst:
-    @staticmethod
-    def find_spec(name, path=None, target=None):
-        if os.path.isfile(os.path.join(HERE, name.partition(".")[0], "__init__.py")):
-            return PathFinder.find_spec(name, path or [HERE], target)
-
-hidden = PathFinder.find_spec("sitecustomize", sys.path[sys.path.index(HERE) + 1 :])
-if hidden:
-    hidden.loader.exec_module(module_from_spec(hidden))
-sys.meta_path.insert(0, BuildFirst)
-"""
-
 LIST_SITES = "import site; print(*site.getsitepackages(), site.getusersitepackages(), sep=':')"
 
 
@@ -118,12 +98,12 @@ class Installer:
                 source = wheel_path(self.work_dir, package)
             offline = ["--no-index"] if package["kind"] == "wheel" else []
             self._pip(python, "--no-deps", *offline, "--target", folder / "site", source)
-            (folder / "site" / "sitecustomize.py").write_text(SITECUSTOMIZE)
+            (folder / "site" / "sitecustomize.py").write_text(package["sitecustomize"], "utf-8")
             shutil.rmtree(folder / "source", ignore_errors=True)
 
         if package["kind"] == "wheel":
             os.utime(wheel_path(self.work_dir, package).parent)
-        key = package["revision"] + _identity(python)
+        key = package["revision"] + package["sitecustomize"] + _identity(python)
         return self._once(package["id"], key, fill) / "site"
 
     def worker(self, python: str, package: dict[str, Any]) -> Path:

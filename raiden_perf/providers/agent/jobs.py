@@ -21,6 +21,8 @@ from .processes import describe_exit, identify, is_live, kill_family
 SUPERVISOR_FILE = ".supervisor.json"
 WORKER_FILE = ".worker.json"
 END_FILE = ".end.json"
+#: As in `model.jobs`, which the agent cannot import.
+BUILD_DIR_VARIABLE = "RAIDEN_PERF_BUILD_DIR"
 PR_SET_CHILD_SUBREAPER = 36
 FULL_DISK_BYTES = 1 << 20
 FETCHED_LOG_BYTES = 16 << 20
@@ -139,6 +141,10 @@ def _install_and_run(work_dir: Path, folder: Path, request: dict[str, Any]) -> i
     write_json(folder / "build.json", record)
     path = [*map(str, packages), env.get("PYTHONPATH"), plan["checkout"]]
     env["PYTHONPATH"] = os.pathsep.join(filter(None, path))
+    env.pop(BUILD_DIR_VARIABLE, None)
+    if plan["build"]:
+        env[BUILD_DIR_VARIABLE] = str(packages[0])
+        env["PATH"] = os.pathsep.join([str(packages[0] / "bin"), env.get("PATH", os.defpath)])
     check_imports(python, packages, env)
     command = [python, "-m", "raiden_perf.bench.worker", str(folder)]
     worker = subprocess.Popen(command, stdin=subprocess.PIPE, env=env)

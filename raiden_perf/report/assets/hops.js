@@ -14,7 +14,8 @@ function hopFigure(read, hop) {
   const series = hopSeries(read, hop);
   if (!series?.current) return h("span", { class: "faint" }, "not measured");
   const worrying = ["bad", "warn", "broken"].includes(look(series.state).tone);
-  const text = quantity(series.value, series.unit);
+  const borrowed = series.engine !== seriesById.get(read.series_id).engine;
+  const text = joined(quantity(series.value, series.unit), borrowed && series.engine);
   return link(
     address("series", series.name),
     worrying ? h("span", { title: look(series.state).word }, badge(series.state, text)) : text,
@@ -45,6 +46,7 @@ function hopBars({ read, ...series }) {
   const slowest = read.share && Math.min(...values.filter(Boolean));
   const bar = (value, kind = "") =>
     h("div", {}, h("div", { class: `bar ${kind}`, style: `width: ${(100 * value) / longest}%` }));
+  const ceiling = read.ceiling_is_borrowed ? "another engine's ceiling" : "the ceiling";
   const busy = Object.entries(read.busy_ns).map(([hop, ns]) => `${hop} ${quantity(ns / 1e9, "s")}`);
   return card(
     null,
@@ -56,7 +58,7 @@ function hopBars({ read, ...series }) {
         h("span", {}, title),
         bar(values[i]),
         box("number", hopFigure(read, hop)),
-        h("small", {}, slowest && values[i] === slowest && "the ceiling"),
+        h("small", {}, slowest && values[i] === slowest && ceiling),
       ]),
       h("b", {}, "End to end"),
       bar(series.value, "whole"),
@@ -79,7 +81,7 @@ function hopsPage(query) {
       h("h1", {}, "Hops"),
       note(
         "A read overlaps three hops. Each is also measured alone on the same night, and the slowest is the read's ceiling. " +
-          "A share above 100% means that a hop's own case was disturbed, or differs from the read.",
+          "A share above 100% means that a hop's own case was disturbed, differs from the read, or is another engine's.",
       ),
     ),
     reads.length

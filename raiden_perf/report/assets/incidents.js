@@ -6,9 +6,10 @@ function incidentTitle(incident) {
   return `Incident ${incident.id}: ${counted(incident.alerts.length, "series")}, ${amount}${incident.pool && ` on ${incident.pool}`}`;
 }
 
-function buildsOf({ last_good_build: good, first_bad_build: bad }) {
+function buildsOf({ last_good_build: good, first_bad_build: bad, cause }) {
   if (!good || !bad) return bad || "not recorded";
-  return good === bad ? `${bad}, unchanged` : `${good} → ${bad}`;
+  if (good !== bad) return `${good} → ${bad}`;
+  return `${bad}, ${cause === "build" ? "changed in place" : "unchanged"}`;
 }
 
 const ALERT_COLUMNS = [
@@ -53,7 +54,7 @@ function incidentsPage(query) {
     ["First bad night", "short", (incident) => day(incident.first_bad_at)],
     ["Closed", "short", (incident) => (incident.closed_at ? day(incident.closed_at) : "–")],
     ["Hop", "short", (incident) => incident.hop ?? "–"],
-    ["Cause", "short", (incident) => incident.cause ?? "unknown"],
+    ["Cause", "text", (incident) => withChanges(incident.cause, incident.software_changes)],
     ["Build", "text", (incident) => buildsOf(incident.alerts[0])],
   ];
   const textOf = (incident) =>

@@ -125,7 +125,8 @@ const SERIES_COLUMNS = [
     "short",
     (series) => [
       badge(series.state),
-      series.rerun_cause && box("", h("small", {}, `rerun: ${series.rerun_cause}`)),
+      series.rerun_cause &&
+        box("", h("small", {}, `rerun: ${withChanges(series.rerun_cause, series.rerun_changes)}`)),
     ],
   ],
 ];

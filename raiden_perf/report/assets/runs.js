@@ -66,7 +66,12 @@ function resultsCard(details, query) {
     .sort(bySeriesUrgency);
   const pass = (row) =>
     ["confirm", "build_check"].includes(row.kind) &&
-    joined(row.kind === "confirm" && "rerun", `round ${row.round}`, row.build);
+    joined(
+      row.kind === "confirm" && "rerun",
+      `round ${(row.experiment_round ?? row.round) + 1}`,
+      row.arm,
+      row.build,
+    );
   const columns = [
     ["Series", "text", seriesCell],
     ["Value", "number", (row) => quantity(row.value, row.unit)],

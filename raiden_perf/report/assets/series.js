@@ -157,7 +157,7 @@ async function seriesPage(name) {
             ["First bad night", "short", (alert) => day(alert.first_bad_at)],
             ["Change", "number", (alert) => change(alert.change_pct)],
             ["Hop", "short", (alert) => alert.hop ?? "–"],
-            ["Cause", "short", (alert) => alert.cause ?? "unknown"],
+            ["Cause", "text", (alert) => withChanges(alert.cause, alert.software_changes)],
             ["Build", "text", buildsOf],
           ],
           own,

@@ -107,6 +107,8 @@ const variantOf = (series) =>
 const HOPS = { d2h: "Sender D2H", wire: "Wire (h2h)", h2d: "Receiver H2D" };
 const CAUSES = {
   build: "the build",
+  dependency: "a dependency",
   environment: "the machine or network, not the build",
 };
-const causeOf = (item) => CAUSES[item.cause] ?? "not known";
+const withChanges = (cause, changes) => (changes ? `${cause} (${changes})` : cause);
+const causeOf = (item) => withChanges(CAUSES[item.cause] ?? "not known", item.software_changes);

@@ -10,6 +10,10 @@ def _measurement_key() -> sa.Column[int]:
     return sa.Column("measurement_id", Id, key, primary_key=True, autoincrement=False)
 
 
+def _software_changes() -> sa.Column[str]:
+    return sa.Column("software_changes", SafeText, nullable=False, server_default="")
+
+
 #: One row for each night that counts: none for an excluded run, a rerun or a gap.
 verdicts = sa.Table(
     "verdicts",
@@ -50,6 +54,7 @@ incidents = sa.Table(
     sa.Column("opened_at", UtcDateTime, nullable=False),
     sa.Column("closed_at", UtcDateTime),
     sa.Column("cause", SafeText, nullable=False),
+    _software_changes(),
     sa.Column("hop", SafeText),
     sa.Index("ix_incidents_pool_first_bad_at", "pool", "first_bad_at"),
 )
@@ -76,6 +81,7 @@ alerts = sa.Table(
     # False from a change to the alert until its cause, hop and incident have caught up.
     sa.Column("explained", sa.Boolean, nullable=False, index=True),
     sa.Column("cause", SafeText, nullable=False, default="unknown"),
+    _software_changes(),
     sa.Column("hop", SafeText),
     sa.Column("hop_reason", SafeText, nullable=False, default=""),
     sa.Column("muted_until", UtcDateTime),
@@ -88,6 +94,9 @@ confirmations = sa.Table(
     _measurement_key(),
     sa.Column("cause", SafeText, nullable=False),
     sa.Column("reason", SafeText, nullable=False),
+    _software_changes(),
+    # Tonight's build was slower than the last good one, in turns with it.
+    sa.Column("proved_slower", sa.Boolean, nullable=False, server_default=sa.false()),
     # The last good night, and its build.
     sa.Column("against_id", Id, sa.ForeignKey("measurements.id")),
     sa.Column("against_build", SafeText, nullable=False),

@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 
 from raiden_perf.store.tables.base import Id, Json, SafeText, UtcDateTime, metadata
+from raiden_perf.store.tables.telemetry import trial_columns
 
 #: One row, whose id labels this deployment's resources in a cloud that others use too.
 deployment = sa.Table(
@@ -32,10 +33,10 @@ assignments = sa.Table(
     sa.Column("pool", SafeText, primary_key=True),
     sa.Column("settings", Json, nullable=False),
     sa.Column("cases", Json, nullable=False),
-    sa.Column("build", Json),
-    sa.Column("against", Json),
+    sa.Column("builds", Json, nullable=False, server_default="[]"),
     sa.Column("budget_s", sa.Double, nullable=False),
     sa.Column("failure", SafeText, nullable=False),
+    sa.Column("failure_kind", SafeText),
     sa.Column("unreachable_since", UtcDateTime),
     sa.Column("completed", sa.Boolean, nullable=False),
 )
@@ -60,6 +61,19 @@ leases = sa.Table(
     sa.Column("released_at", UtcDateTime),
 )
 
+experiments = sa.Table(
+    "experiments",
+    metadata,
+    sa.Column("id", SafeText, primary_key=True),
+    sa.Column("run_id", SafeText, sa.ForeignKey("runs.id"), nullable=False, index=True),
+    sa.Column("pool", SafeText, nullable=False),
+    sa.Column("purpose", SafeText, nullable=False),
+    sa.Column("number", sa.Integer, nullable=False),
+    sa.Column("baseline", Json),
+    sa.Column("candidate", Json, nullable=False),
+    sa.Column("cases", Json, nullable=False),
+)
+
 attempts = sa.Table(
     "attempts",
     metadata,
@@ -75,7 +89,9 @@ attempts = sa.Table(
     sa.Column("secret_fingerprint", SafeText, nullable=False),
     sa.Column("state", SafeText, nullable=False),
     sa.Column("cause", SafeText, nullable=False),
-    sa.Column("pulses", Json, nullable=False),
+    sa.Column("failure_kind", SafeText),
+    *trial_columns(),
+    sa.Column("heartbeats", Json, nullable=False),
     sa.Column("findings", Json, nullable=False),
     sa.Column("created_at", UtcDateTime, nullable=False),
     sa.Column("collected_at", UtcDateTime),

@@ -1,5 +1,7 @@
 """Runs, series and measurements. In a text column, "" is "does not apply"."""
 
+from typing import Any
+
 import sqlalchemy as sa
 
 from raiden_perf.model.hops import HOPS
@@ -58,6 +60,26 @@ environments = sa.Table(
     sa.Column("content", Json, nullable=False),
 )
 
+#: What was really loaded. Most nights have that of the night before.
+software = sa.Table(
+    "software",
+    metadata,
+    # A digest of the rest.
+    sa.Column("id", SafeText, primary_key=True),
+    *(sa.Column(f"subject_{name}", SafeText) for name in ("name", "version", "origin", "digest")),
+    sa.Column("dependencies", Json, nullable=False),
+)
+
+
+def trial_columns() -> list[sa.Column[Any]]:
+    """NULL outside experiments. An import has an experiment's id without the experiment."""
+    return [
+        sa.Column("experiment_id", SafeText),
+        sa.Column("arm", SafeText),
+        sa.Column("experiment_round", sa.Integer),
+    ]
+
+
 measurements = sa.Table(
     "measurements",
     metadata,
@@ -76,6 +98,9 @@ measurements = sa.Table(
     *(sa.Column(f"{hop}_busy_ns", sa.BigInteger) for hop in HOPS),
     # Lets the judge find what is new, a late import included, without reading the history.
     sa.Column("judged", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("software_id", SafeText, sa.ForeignKey("software.id")),
+    sa.Column("uses_build", sa.Boolean),
+    *trial_columns(),
     sa.UniqueConstraint("run_id", "series_id", "kind", "build", "round"),
     sa.CheckConstraint("(status = 'ok') = (value IS NOT NULL)", name="ck_measurements_value"),
     sa.Index("ix_measurements_series_id_measured_at", "series_id", "measured_at"),
