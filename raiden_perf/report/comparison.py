@@ -1,6 +1,5 @@
 """A build check's outcome, for a terminal, a script or a pull request."""
 
-import re
 from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -11,6 +10,7 @@ from rich.text import Text
 
 from raiden_perf.errors import ExitStatus, RunError
 from raiden_perf.report.night import NOT_VERIFIED
+from raiden_perf.report.text import markdown_text
 from raiden_perf.store import Store
 from raiden_perf.store.activity import ComparedSeries, compared_series
 from raiden_perf.store.runs import get_run, verifies
@@ -99,18 +99,12 @@ def as_json(comparison: BuildComparison) -> dict[str, Any]:
 
 
 def as_markdown(comparison: BuildComparison) -> str:
-    lines = [f"**{_escaped(comparison.summary())}**"]
+    lines = [f"**{markdown_text(comparison.summary())}**"]
     for title, rows in comparison.by_pool().items():
-        lines += ["", _escaped(title), "", _markdown_row(_HEADINGS), "|---|--:|--:|--:|---|"]
+        lines += ["", markdown_text(title), "", _markdown_row(_HEADINGS), "|---|--:|--:|--:|---|"]
         lines += [_markdown_row(_cells(row, rows)) for row in rows]
     return "\n".join([*lines, "", _LEGEND] if comparison.rows else lines)
 
 
 def _markdown_row(cells: tuple[str, ...]) -> str:
-    return f"| {' | '.join(map(_escaped, cells))} |"
-
-
-def _escaped(text: str) -> str:
-    """Names and causes are users' text: no markup, no tags, no links, no mentions."""
-    one_line = " ".join(text.split())
-    return re.sub(r"[\\`*_~\[\]<>|&#!$@]", lambda match: f"&#{ord(match[0])};", one_line)
+    return f"| {' | '.join(map(markdown_text, cells))} |"
