@@ -63,7 +63,8 @@ def test_an_alert_names_what_changed(pool, after, build, expected):
 
 
 @pytest.mark.parametrize(
-    ("after", "expected"), [(loaded("1.1"), ("build", ENGINE)), (loaded(jax="0.7"), ("dependency", JAX))]
+    ("after", "expected"),
+    [(loaded("1.1"), ("build", ENGINE)), (loaded(jax="0.7"), ("dependency", JAX))],
 )
 def test_an_upgrade_in_place_keeps_its_cause_through_later_reruns(pool, after, expected):
     nights(pool, STEADY[:10], loaded())

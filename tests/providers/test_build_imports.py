@@ -9,7 +9,7 @@ import pytest
 from raiden_perf.model.jobs import BUILD_DIR_VARIABLE
 from raiden_perf.providers.agent import jobs
 from raiden_perf.providers.install_plan import SITECUSTOMIZE_FILE
-from tests.support.probe import write_files
+from raiden_perf.testing.provider_driver import write_files
 
 SHOW = """
 import importlib, sys
