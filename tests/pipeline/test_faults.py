@@ -80,6 +80,7 @@ def test_a_killed_sender_is_retried_as_a_pair_on_the_cases_left(pool_on):
     hasten()
     hosts.worker(night.attempts()[0].id, "sender").kill()
     assert_mended(night, night.finish(), "the sender died")
+    assert [attempt.failure_kind for attempt in night.attempts()] == ["crashed", None]
     assert [case.name for case in night.attempts()[1].cases] == [ENDLESS_NAME]
     assert night.logs(attempt=1) == BOTH_SIDES
 
@@ -98,6 +99,7 @@ def test_a_killed_receiver_fails_the_night_when_no_attempt_is_left(pool_on):
     night = Night().start()
     hosts.worker(night.attempts()[0].id, "receiver").kill()
     assert_failed(night, night.finish(), f"the receiver died during h2h/{ENDLESS_NAME}")
+    assert query("SELECT failure_kind FROM assignments") == [("crashed",)]
 
 
 @full
@@ -165,6 +167,7 @@ def test_preempted_hosts_are_provisioned_anew(pool_on):
     hasten()
     hosts.cloud.preempt()
     assert_mended(night, night.finish(), "pre-empt")
+    assert night.attempts()[0].failure_kind == "preempted"
     lease = night.lease()
     assert (lease.generation, lease.chips) == (1, 8)
     assert lease.chip_hours > 8 * (lease.released_at - lease.held_at).total_seconds() / 3600

@@ -74,6 +74,7 @@ def test_an_absent_device_fails_the_preflight_once(tmp_path, monkeypatch):
     night = Night()
     outcome = night.finish()
     assert (outcome.status, "tpu" in outcome.cause) == (ExitStatus.FAILED, True)
+    assert query("SELECT failure_kind FROM assignments") == [("check_failed",)]
     assert (len(night.attempts("preflight")), night.attempts()) == (1, [])
     assert statuses() == [(QUICK_NAME, "missing")]
 

@@ -7,12 +7,14 @@ from datetime import datetime, timedelta, timezone
 import pytest
 import sqlalchemy as sa
 
-from raiden_perf.model.results import ResultDocument, Summary
-from raiden_perf.store import StoreError, runs
+from raiden_perf.model.results import ResultDocument, Subject, Summary
+from raiden_perf.model.runs import Trial
+from raiden_perf.store import StoreError, open_store, runs
 from raiden_perf.store.measurements import Batch, close_gaps, ingest, stored_slots
 from raiden_perf.store.results import read_environment, read_results
 from raiden_perf.store.tables import telemetry
 from raiden_perf.store.tables.base import metadata
+from tests.support.cli import cli
 from tests.support.telemetry import result, store_night, time_of
 
 BATCH = Batch("run", "local", build="b1")
@@ -54,6 +56,9 @@ def test_a_result_reads_back_whole(connection):
         parameters={"shape": [1, 2]},
         details={"avx2": True},
         warnings=("busy",),
+        subject=Subject(name="tpu_sync", version="1.0", origin="/site", digest="aa"),
+        dependencies={"jax": "0.6"},
+        uses_build=True,
         measured_at=datetime(2025, 3, 1, 1, 2, 3, 4, timezone(timedelta(hours=-8))),
     )
     put(connection, original)
@@ -61,6 +66,25 @@ def test_a_result_reads_back_whole(connection):
     assert (stored.result, stored.batch) == (original, BATCH)
     assert stored.result.measured_at.utcoffset() == timedelta(0)
     assert read_environment(connection, stored.environment_id) == {"cpu": "x"}
+
+
+def test_what_was_loaded_and_the_arm_survive_an_export(sqlite_store, tmp_path, monkeypatch):
+    subject = Subject(name="tpu_sync", version="1.0", origin="/site", digest="aa")
+    original = result(subject=subject, dependencies={"jax": "0.6"}, uses_build=False)
+    batch = Batch("run", "local", "confirm", "b1", 3, Trial("first", "baseline", 1))
+    with sqlite_store.write() as connection:
+        runs.start_run(connection, "run", "nightly")
+        put(connection, original, batch=batch)
+    assert "tpu_sync,1.0,/site,false,first,baseline,1" in cli("export").stdout
+    assert cli("export", "--out", tmp_path / "all.jsonl").returncode == 0
+    monkeypatch.setenv("RAIDEN_PERF_DB_URL", f"sqlite:///{tmp_path}/other.db")
+    assert cli("import", tmp_path / "all.jsonl").returncode == 0
+    with open_store() as other, other.read() as connection:
+        (stored,) = read_results(connection, "run")
+        columns = "subject_name, subject_version, subject_origin, arm"
+        assert view(connection, columns) == [("tpu_sync", "1.0", "/site", "baseline")]
+    assert (stored.result.subject, stored.result.dependencies) == (subject, {"jax": "0.6"})
+    assert (stored.result.uses_build, stored.batch) == (False, batch)
 
 
 def test_ingesting_twice_changes_nothing(connection):

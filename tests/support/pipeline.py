@@ -139,6 +139,10 @@ class Night:
         with open_store() as store:
             return PoolRun.load(store, self.run_id, self.pool).attempts(purpose=purpose)
 
+    def results(self):
+        with open_store() as store, store.read() as connection:
+            return read_results(connection, self.run_id)
+
     def lease(self):
         with open_store() as store:
             return PoolRun.load(store, self.run_id, self.pool).lease()

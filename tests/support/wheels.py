@@ -6,6 +6,8 @@ import sys
 
 from tests.support.needs import CHECKOUT
 
+RELEASE_COMMIT = "02411cb20c739abb04406f054f5ee623c4857012"
+
 
 def copy_checkout(destination):
     """The files that git tracks or would track."""
@@ -14,6 +16,14 @@ def copy_checkout(destination):
         if (CHECKOUT / name).is_file():
             (destination / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(CHECKOUT / name, destination / name)
+    return destination
+
+
+def copy_release(destination):
+    """The files of release 0.1.0."""
+    destination.mkdir(parents=True)
+    archive = subprocess.check_output(["git", "archive", RELEASE_COMMIT], cwd=CHECKOUT)
+    subprocess.run(["tar", "-x", "-C", destination], input=archive, check=True)
     return destination
 
 
