@@ -45,9 +45,7 @@ class Changes:
 
 def changes_between(old: Software, new: Software) -> Changes:
     subject = _subject_change(old.subject, new.subject) if old.subject and new.subject else ""
-    dependencies: tuple[str, ...] = ()
-    if old.dependencies and new.dependencies:
-        dependencies = _dependency_changes(old.dependencies, new.dependencies)
+    dependencies = _dependency_changes(old.dependencies, new.dependencies)
     loads = (old.uses_build, new.uses_build)
     if old.subject and new.subject:
         # A rebuilt dependency may keep its version.
@@ -69,8 +67,6 @@ def _subject_change(old: Subject, new: Subject) -> str:
 
 
 def _dependency_changes(old: Mapping[str, str], new: Mapping[str, str]) -> tuple[str, ...]:
-    return tuple(
-        f"{name} {old.get(name, _ABSENT)} -> {new.get(name, _ABSENT)}"
-        for name in sorted({*old, *new})
-        if old.get(name) != new.get(name)
-    )
+    """A package that only one has is no change: an earlier case may have loaded it."""
+    shared = sorted(old.keys() & new.keys())
+    return tuple(f"{name} {old[name]} -> {new[name]}" for name in shared if old[name] != new[name])

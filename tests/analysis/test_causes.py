@@ -103,9 +103,9 @@ def test_a_build_that_a_case_does_not_load_need_not_be_cleared_for_it(pool):
     assert len(analysis.suspects(pool.store, upgraded, "local")) == 1
 
 
-def test_a_package_that_comes_or_goes_is_a_change():
+def test_a_package_that_another_case_left_loaded_is_no_change():
     old, new = (Software(dependencies={"python": "3", name: "1"}) for name in ("a", "b"))
-    assert str(changes_between(old, new)) == "a 1 -> (absent), b (absent) -> 1"
+    assert not changes_between(old, new)
 
 
 def transfers(read, wires, busy_wire=None):
