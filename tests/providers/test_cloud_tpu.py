@@ -1,3 +1,4 @@
+import sys
 from dataclasses import replace
 from datetime import timedelta
 
@@ -8,26 +9,20 @@ from raiden_perf.errors import RunError, UsageError
 from raiden_perf.model.members import Member
 from raiden_perf.providers import labels
 from raiden_perf.providers.base import HostLostError, Lease, NoCapacityError, UnreachableError
-from raiden_perf.providers.cloud_tpu import provider as cloud_tpu
-from tests.support.cloud_tpu import PROJECT, ZONES, State, cloud_tpu_service
+from raiden_perf.providers.google_cloud import provider as cloud_tpu
+from tests.support.cloud_tpu import PROJECT, SETTINGS, ZONES, State, cloud_tpu_service
 from tests.support.pools import Site, site
 from tests.support.probe import Driver, new_lease
+from tests.support.sshd import TUNNEL, Unbooted
 from tests.support.waiting import wait_for
 
 
 @pytest.fixture
 def queue(tmp_path):
-    """The API alone, with no VM to give."""
-    with cloud_tpu_service() as cloud:
-        cloud.patience = 1
-        settings = {
-            "provider": "cloud_tpu",
-            "endpoint": cloud.endpoint,
-            "project": PROJECT,
-            "zones": ZONES,
-            "accelerator_type": "v6e-4",
-            "runtime_version": "v2-alpha-tpuv6e",
-        }
+    """The API alone, with no VM to give until a zone's capacity is raised."""
+    with cloud_tpu_service([Unbooted() for _ in range(4)]) as cloud:
+        cloud.patience, cloud.capacity = 1, dict.fromkeys(ZONES, 0)
+        settings = {**SETTINGS, "endpoint": cloud.endpoint}
         yield Driver(Site(settings, [tmp_path / "no-hosts"], cloud=cloud), tmp_path)
 
 
@@ -125,11 +120,74 @@ def test_bad_settings_are_usage_errors_and_create_nothing(queue, settings, messa
     assert queue.site.cloud.created == []
 
 
+def test_a_reservation_without_a_name_is_any_reservation(queue):
+    queue.pool = queue.site.pool(capacity="reserved")
+    queue.provider.acquire(queue.lease)
+    names = {request.reservation_name for request in queue.site.cloud.created}
+    assert names == {f"projects/{PROJECT}/locations/{ZONES[0]}/reservations/-"}
+
+
+@pytest.mark.parametrize("when", ["refusals", "late_refusals"])
+@pytest.mark.parametrize(
+    ("refusal", "error"),
+    [
+        ((StatusCode.PERMISSION_DENIED, "no permission to submit to this queue"), NoCapacityError),
+        ((StatusCode.INVALID_ARGUMENT, "Queueing is not supported"), UsageError),
+    ],
+)
+def test_a_zone_that_refuses_is_passed_over(queue, when, refusal, error):
+    getattr(queue.site.cloud, when)[ZONES[0]] = refusal
+    assert f"{ZONES[0]}: {refusal[1]}" in queue.provider.acquire(queue.lease).detail
+    assert zones_asked(queue) == [ZONES[1]] * 2
+    getattr(queue.site.cloud, when)[ZONES[1]] = refusal
+    with pytest.raises(error, match=f"{ZONES[0]}: {refusal[1]}; {ZONES[1]}: {refusal[1]}"):
+        queue.provider.acquire(new_lease())
+
+
+def test_requests_that_come_back_without_labels_are_found_by_name(queue):
+    cloud = queue.site.cloud
+    cloud.echoes_labels = False
+    queue.pool = queue.site.pool(lease_s=7200)
+    ours = replace(queue.lease, id="a-g1", generation=2)
+    others = [replace(ours, owner="theirs"), replace(ours, id="a-g1-g2")]
+    for lease in (ours, *others):
+        queue.provider.acquire(lease)
+    expires_at = cloud.created[1].create_time + timedelta(hours=2)
+    found, _ = sorted(queue.provider.held("ours"), key=lambda lease: lease.id)
+    assert found.expires_at == pytest.approx(expires_at, abs=timedelta(minutes=1))
+    assert replace(found, expires_at=ours.expires_at) == ours
+    queue.release(found)
+    kept = {labels.host_name(lease, member) for lease in others for member in lease.members}
+    assert {name.rpartition("/")[2] for name in queue.site.leftovers()} == kept
+
+
+def test_the_boot_limit_counts_from_the_last_vm(queue):
+    cloud = queue.site.cloud
+    cloud.patience, cloud.capacity[ZONES[0]] = 100, 2
+    wait_for(lambda: "to boot" in queue.provider.acquire(queue.lease).detail)
+    first, last = (entry.node for entry in cloud.entries.values())
+    first.create_time -= timedelta(minutes=30)
+    assert "to boot" in queue.provider.acquire(queue.lease).detail
+    last.create_time -= timedelta(minutes=16)
+    with pytest.raises(RunError, match="let nobody in"):
+        queue.provider.acquire(queue.lease)
+
+
+@pytest.mark.full
+def test_a_proxy_is_told_the_vms_name_in_compute_engine(driver):
+    record = driver.folder / "told"
+    code = f"import sys; open({str(record)!r}, 'w').write(sys.argv[3])\n{TUNNEL}"
+    words = [sys.executable, "-Sc", code, "{host}", "{port}", "{project}/{zone}/{instance}"]
+    driver.pool = driver.site.pool(proxy_command=words)
+    driver.acquire()
+    assert record.read_text() == f"{PROJECT}/{ZONES[0]}/t1v-n-0-w-0"
+
+
 @pytest.mark.full
 def test_the_next_zone_serves_when_one_has_room_for_only_half_a_pair(driver):
     driver.site.cloud.capacity[ZONES[0]] = 1
     acquisition = driver.acquire()
-    assert (acquisition.detail, acquisition.chips) == (f"two v6e-4 VMs in {ZONES[1]}", 8)
+    assert (acquisition.detail, acquisition.chips) == (f"2 spot v6e-4 VMs in {ZONES[1]}", 8)
     assert all(ZONES[1] in name for name in driver.site.cloud.entries)
 
 

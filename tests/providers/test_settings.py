@@ -20,6 +20,13 @@ CLOUD = {
     "accelerator_type": "v6e-4",
     "runtime_version": "v2-alpha-tpuv6e",
 }
+VMS = {
+    "provider": "compute_engine",
+    "project": "p",
+    "zones": ["us-central1-c"],
+    "machine_type": "tpu7x-standard-4t",
+    "image": "global/images/ours",
+}
 CLUSTER = {"provider": "kubernetes", "image": "worker"}
 
 
@@ -27,7 +34,7 @@ def pool(settings):
     return parse(Pool, {"frameworks": ["jax"], **settings}, "config")
 
 
-@pytest.mark.parametrize("settings", [{}, SSH, CLOUD, CLUSTER])
+@pytest.mark.parametrize("settings", [{}, SSH, CLOUD, VMS, CLUSTER])
 def test_settings_can_be_stored_and_read_back(settings):
     assert pool(pool(settings).model_dump(mode="json")) == pool(settings)
     assert pool(settings).provider == settings.get("provider", "local")
@@ -43,6 +50,10 @@ def test_settings_can_be_stored_and_read_back(settings):
         ({**SSH, "sender": "me@a"}, "give the host alone"),
         ({**SSH, "sender": "a:22"}, "give the host alone"),
         ({**SSH, "sender": "a b"}, "sender: expected something like"),
+        ({**SSH, "jump_host": "ssh -W gate"}, "jump_host: expected something like"),
+        ({**SSH, "jump_host": "gate", "proxy_command": ["nc"]}, "not both"),
+        ({**SSH, "proxy_command": ["nc", "{hots}"]}, "did you mean 'host'"),
+        ({**SSH, "proxy_command": ["gcloud", "{zone}"]}, "cannot hold {zone}"),
         ({**CLOUD, "zones": []}, "zones"),
         ({**CLOUD, "zones": ["us-east5"]}, "like 'us-east5-b', not 'us-east5'"),
         ({**CLOUD, "zones": ["us-east5-b"] * 2}, "listed twice"),
@@ -52,6 +63,12 @@ def test_settings_can_be_stored_and_read_back(settings):
         ({**CLOUD, "reservation": "r"}, 'capacity = "reserved"'),
         ({**CLOUD, "labels": {"raiden-perf-owner": "x"}}, "labels"),
         ({**CLOUD, "labels": {"team": "KV"}}, "labels.team"),
+        ({**VMS, "image": "ubuntu-2404"}, "image: expected something like"),
+        ({**VMS, "capacity": "reserved"}, "go together"),
+        ({**VMS, "reservation": "r"}, "go together"),
+        ({**VMS, "gpu_type": "nvidia-l4"}, "needs `gpu_count`"),
+        ({**VMS, "extra_nics": [{}]}, "needs a `network`"),
+        ({**VMS, "extra_nics": [{"subnet": "a"}]}, "did you mean 'subnetwork'"),
         ({**CLUSTER, "accelerator": "tpu7x"}, "go together"),
         ({**CLUSTER, "accelerator": "tpu7x", "topology": "2x2x2"}, "spans several hosts"),
         ({**CLUSTER, "pod_template": {"containers": {}}}, "'metadata' or 'spec'"),
@@ -71,12 +88,14 @@ def test_chips_are_counted_as_each_family_names_them(kind, chips):
 
 
 def test_reading_settings_loads_no_client_library():
-    code = (
-        "import sys; from raiden_perf.model.base import parse\n"
-        "from raiden_perf.model.providers import Pool\n"
-        f"[parse(Pool, dict(s, frameworks=['jax']), '') for s in {[{}, SSH, CLOUD, CLUSTER]}]\n"
-        "print([m for m in ('paramiko', 'google.cloud', 'grpc', 'kubernetes') if m in sys.modules])"
-    )
+    code = f"""if True:
+        import sys
+        from raiden_perf.model.config import Config
+
+        for settings in {[{}, SSH, CLOUD, VMS, CLUSTER]}:
+            Config(pools=dict(a=dict(settings, frameworks=["jax"])))
+        print([m for m in ("paramiko", "google.auth", "grpc", "kubernetes") if m in sys.modules])
+    """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 

@@ -4,6 +4,7 @@ import pytest
 from raiden_perf.errors import UsageError
 from raiden_perf.providers.ssh import SshPool
 from raiden_perf.providers.ssh.login import find_login, known_host_keys
+from raiden_perf.providers.ssh.routes import Route
 
 KEY, OTHER = paramiko.ECDSAKey.generate(), paramiko.ECDSAKey.generate()
 
@@ -27,7 +28,8 @@ def text(key):
 )
 def test_known_hosts_are_read_as_openssh_writes_them(tmp_path, lines, port):
     (tmp_path / "known").write_text("\n".join(lines))
-    assert known_host_keys(str(tmp_path / "known"), "tpu-a", port) == [KEY]
+    route = Route("tpu-a", port, known_hosts_files=(str(tmp_path / "known"),))
+    assert known_host_keys(route) == [KEY]
 
 
 def test_a_key_file_that_cannot_be_used_is_named(tmp_path):

@@ -1,7 +1,8 @@
 """The Cloud TPU API as a local gRPC server, whose VMs are the test's SSH hosts.
 
 Time passes by calls: a request takes one step along its documented states each time that its zone
-is listed, and one that finds no capacity expires after a few.
+is listed, and one that finds no capacity expires after a few. An operation is unfinished until it
+is asked about.
 """
 
 import contextlib
@@ -14,11 +15,21 @@ from datetime import UTC, datetime
 import grpc
 from google.cloud import tpu_v2
 from google.cloud.tpu_v2 import Node, QueuedResource, QueuedResourceState
-from google.longrunning.operations_pb2 import Operation
+from google.longrunning.operations_pb2 import GetOperationRequest, Operation
 from google.protobuf.empty_pb2 import Empty
+
+from tests.support.sshd import Machines
 
 PROJECT = "test-project"
 ZONES = ("us-east5-a", "us-east5-b")
+SETTINGS = {
+    "provider": "cloud_tpu",
+    "project": PROJECT,
+    "zones": list(ZONES),
+    "accelerator_type": "v6e-4",
+    "runtime_version": "v2-alpha-tpuv6e",
+    "ssh_config_file": "",
+}
 State = QueuedResourceState.State
 Code = grpc.StatusCode
 
@@ -57,11 +68,15 @@ class CloudTpu:
         self.patience = 8
         self.unreachable_zones = set()
         self.publishes_host_keys = True
+        #: Reports differ on whether a request comes back with its node's labels.
+        self.echoes_labels = True
+        #: By zone, a status and its message: given at once, or as the operation's result.
+        self.refusals, self.late_refusals = {}, {}
         self.lock = threading.RLock()
         self._failures = {}
         self._lost_replies = 0
-        self._free = list(sshds)
-        self._sshds = tuple(sshds)
+        self._machines = Machines(sshds)
+        self._operations = {}
 
     def fail_next(self, method, code, times=1):
         self._failures[method] = [code] * times
@@ -85,6 +100,7 @@ class CloudTpu:
         """Someone else's queued resource, which is in no state that changes."""
         name = f"projects/{PROJECT}/locations/{ZONES[0]}/queuedResources/x{len(self.entries)}"
         request = QueuedResource(name=name, tpu={"node_spec": [{"node": {"labels": labels}}]})
+        request.create_time = datetime.now(UTC)
         self.entries[name] = Entry(request, ZONES[0])
         self.entries[name].state = State.SUSPENDED
         return name
@@ -98,15 +114,23 @@ class CloudTpu:
         _validate(call)
         if name in self.entries:
             raise Refusal(Code.ALREADY_EXISTS, f"Resource '{name}' already exists")
+        if zone in self.refusals:
+            raise Refusal(*self.refusals[zone])
+        if zone in self.late_refusals:
+            code, message = self.late_refusals[zone]
+            return self._begin(Operation(error={"code": code.value[0], "message": message}))
         if sum(entry.zone == zone for entry in self.entries.values()) >= self.quota[zone]:
             raise Refusal(Code.RESOURCE_EXHAUSTED, "Quota limit has been exceeded")
         request = QueuedResource(call.queued_resource, name=name, state={"state": State.CREATING})
+        request.create_time = datetime.now(UTC)
+        if not self.echoes_labels:
+            request.tpu.node_spec[0].node.labels.clear()
         self.entries[name] = Entry(request, zone)
         self.created.append(request)
         if self._lost_replies:
             self._lost_replies -= 1
             raise Refusal(Code.UNAVAILABLE, "Connection reset")
-        return _finished(QueuedResource.pb(request))
+        return self._begin(_answering(QueuedResource.pb(request)))
 
     def list_queued_resources(self, call):
         zone = self._zone(call.parent)
@@ -128,15 +152,18 @@ class CloudTpu:
         if entry.state == State.PROVISIONING or (entry.node and not call.force):
             raise Refusal(Code.FAILED_PRECONDITION, f"cannot delete in state {entry.state.name}")
         entry.state = State.DELETING
-        return _finished(Empty())
+        return self._begin(_answering(Empty()))
+
+    def get_operation(self, call):
+        return self._operations[call.name]
 
     def get_node(self, call):
         return self._with_node(call.name).node
 
     def get_guest_attributes(self, call):
-        kind, key = self._with_node(call.name).sshd.host_key.split()
+        kind, _, key = self._with_node(call.name).sshd.host_key.partition(" ")
         items = [{"namespace": "deviceInfo", "key": "hostname", "value": "t1v-n-0-w-0"}]
-        if self.publishes_host_keys:
+        if self.publishes_host_keys and key:
             items.append({"namespace": "hostkeys", "key": kind, "value": key})
         return tpu_v2.GetGuestAttributesResponse(
             guest_attributes=[{"query_value": {"items": items}}]
@@ -157,8 +184,16 @@ class CloudTpu:
                 reply if isinstance(reply, Operation) else type(reply).pb(reply)
             ).SerializeToString()
 
-        deserialize = getattr(tpu_v2, f"{name}Request").deserialize
+        if name == "GetOperation":
+            deserialize = GetOperationRequest.FromString
+        else:
+            deserialize = getattr(tpu_v2, f"{name}Request").deserialize
         return grpc.unary_unary_rpc_method_handler(handle, deserialize, serialize)
+
+    def _begin(self, outcome):
+        outcome.name, outcome.done = f"projects/{PROJECT}/operations/{len(self._operations)}", True
+        self._operations[outcome.name] = outcome
+        return Operation(name=outcome.name)
 
     def _advance(self, entry):
         following = {
@@ -181,11 +216,8 @@ class CloudTpu:
         running = sum(bool(e.node) and e.zone == entry.zone for e in self.entries.values())
         spec = entry.request.tpu.node_spec[0]
         entry.waited += 1
-        if self._free and running < self.capacity[entry.zone]:
-            # The sender gets the first host if it can, as in the other sites.
-            wanted = self._sshds[spec.node_id.endswith("receiver")]
-            entry.sshd = wanted if wanted in self._free else self._free[0]
-            self._free.remove(entry.sshd)
+        if self._machines.free and running < self.capacity[entry.zone]:
+            entry.sshd = self._machines.take(spec.node_id)
             entry.node = Node(
                 spec.node,
                 name=f"{spec.parent}/nodes/{spec.node_id}",
@@ -200,8 +232,7 @@ class CloudTpu:
 
     def _destroy_vm(self, entry):
         if entry.sshd:
-            entry.sshd.wipe()
-            self._free.append(entry.sshd)
+            self._machines.give_back(entry.sshd)
         entry.sshd = entry.node = None
 
     def _with_node(self, name):
@@ -234,8 +265,8 @@ def _validate(call):
             raise Refusal(Code.INVALID_ARGUMENT, f"invalid {field}")
 
 
-def _finished(response):
-    operation = Operation(name=f"projects/{PROJECT}/operations/1", done=True)
+def _answering(response):
+    operation = Operation()
     operation.response.Pack(response)
     return operation
 
@@ -253,7 +284,9 @@ def cloud_tpu_service(sshds=()):
     handlers = {name: cloud.handler(name, method) for name, method in methods.items()}
     with ThreadPoolExecutor(4) as threads:
         service = grpc.method_handlers_generic_handler("google.cloud.tpu.v2.Tpu", handlers)
-        server = grpc.server(threads, [service])
+        polling = {"GetOperation": cloud.handler("GetOperation", cloud.get_operation)}
+        operations = grpc.method_handlers_generic_handler("google.longrunning.Operations", polling)
+        server = grpc.server(threads, [service, operations])
         cloud.endpoint = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
         server.start()
         try:

@@ -15,7 +15,10 @@ from tests.support.sshd import ssh_servers
 
 KINDS = [
     "local",
-    *(pytest.param(kind, marks=pytest.mark.full) for kind in ("ssh", "cloud_tpu", "kubernetes")),
+    *(
+        pytest.param(kind, marks=pytest.mark.full)
+        for kind in ("ssh", "cloud_tpu", "compute_engine", "kubernetes")
+    ),
 ]
 
 
@@ -40,7 +43,13 @@ class Site(provider_driver.Site):
 
 def site(kind, folder):
     """A context that gives a Site, and kills whatever the test leaves on it."""
-    makers = {"local": _local, "ssh": _ssh, "cloud_tpu": _cloud_tpu, "kubernetes": _kubernetes}
+    makers = {
+        "local": _local,
+        "ssh": _ssh,
+        "cloud_tpu": _cloud_tpu,
+        "compute_engine": _compute_engine,
+        "kubernetes": _kubernetes,
+    }
     return contextlib.contextmanager(makers[kind])(folder / "site")
 
 
@@ -60,6 +69,7 @@ def _ssh_hosts(folder):
         settings = {
             "user": sshds[0].user,
             "key_file": str(key_file),
+            "ssh_config_file": "",
             "python": sys.executable,
             "install_worker": False,
         }
@@ -83,18 +93,18 @@ def _ssh(folder):
 
 
 def _cloud_tpu(folder):
-    from tests.support.cloud_tpu import PROJECT, ZONES, cloud_tpu_service
+    from tests.support.cloud_tpu import SETTINGS, cloud_tpu_service
 
     with _ssh_hosts(folder) as hosts, cloud_tpu_service(hosts.sshds) as hosts.cloud:
-        hosts.settings |= {
-            "provider": "cloud_tpu",
-            "endpoint": hosts.cloud.endpoint,
-            "project": PROJECT,
-            "zones": list(ZONES),
-            "accelerator_type": "v6e-4",
-            "runtime_version": "v2-alpha-tpuv6e",
-            "capacity": "spot",
-        }
+        hosts.settings |= {**SETTINGS, "endpoint": hosts.cloud.endpoint, "capacity": "spot"}
+        yield hosts
+
+
+def _compute_engine(folder):
+    from tests.support.compute_engine import SETTINGS, compute_engine_service
+
+    with _ssh_hosts(folder) as hosts, compute_engine_service(hosts.sshds) as hosts.cloud:
+        hosts.settings |= {**SETTINGS, "endpoint": hosts.cloud.endpoint, "capacity": "spot"}
         yield hosts
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import getpass
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -15,6 +16,15 @@ from tests.support.namespaces import system_tool
 from tests.support.waiting import wait_for
 
 PASSED_ON = ("JAX_PLATFORMS", "PJRT_DEVICE", "TPU_SKIP_MDS_QUERY", "NO_GCE_CHECK")
+#: Joins its standard input and output to a host's port, as `start-iap-tunnel` does.
+TUNNEL = """
+import os, select, socket, sys
+host = socket.create_connection((sys.argv[1], int(sys.argv[2]))).detach()
+while True:
+    source = select.select([0, host], [], [])[0][0]
+    data = os.read(source, 65536) or sys.exit()
+    os.write(1 if source else host, data)
+"""
 
 
 def make_key(path, kind="ed25519", passphrase=""):
@@ -83,6 +93,11 @@ class Sshd:
         (self.folder / "host_key").unlink()
         self.host_key = make_key(self.folder / "host_key")
 
+    def clients(self):
+        """The addresses that have logged in."""
+        log = self.folder / "log"
+        return set(re.findall(r"Accepted \S+ for \S+ from (\S+)", log.read_text()))
+
     def _is_listening(self):
         assert self._server.poll() is None, (self.folder / "log").read_text()
         with contextlib.suppress(OSError), socket.create_connection((self.address, 22), 5):
@@ -103,3 +118,31 @@ def ssh_servers(network, folder):
     finally:
         for server in servers:
             server.drop()
+
+
+class Unbooted:
+    """A VM that runs, but never gets as far as publishing a host key or starting sshd."""
+
+    address, host_key = "127.0.0.1", ""
+
+    def restore(self):
+        pass
+
+    wipe = restore
+
+
+class Machines:
+    """The hosts that a cloud hands out as VMs."""
+
+    def __init__(self, sshds):
+        self._all = tuple(sshds)
+        self.free = list(sshds)
+
+    def take(self, name):
+        """The sender gets the first host if it can, as in the other sites."""
+        wanted = self._all[name.endswith("receiver")]
+        return self.free.pop(self.free.index(wanted) if wanted in self.free else 0)
+
+    def give_back(self, sshd):
+        sshd.wipe()
+        self.free.append(sshd)

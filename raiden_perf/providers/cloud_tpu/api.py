@@ -2,96 +2,110 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
+from typing import cast
 
 import grpc
 from google.api_core import exceptions
-from google.auth import exceptions as auth_exceptions
 from google.cloud import tpu_v2
-from google.cloud.tpu_v2 import Node, QueuedResource
+from google.cloud.tpu_v2 import Node, QueuedResource, QueuedResourceState
 from google.cloud.tpu_v2.services.tpu.transports import TpuGrpcTransport
 
-from raiden_perf.errors import UsageError
-from raiden_perf.providers.base import NoCapacityError, UnreachableError
+from raiden_perf.providers import labels
+from raiden_perf.providers.base import HostLostError, Lease, ServiceUnreachableError
 from raiden_perf.providers.cloud_tpu import CloudTpuPool
+from raiden_perf.providers.google_cloud.errors import translated
+from raiden_perf.providers.google_cloud.vms import (
+    API_TIMEOUT_S,
+    Guest,
+    Vm,
+    VmState,
+    ZoneRefusedError,
+    is_loopback,
+)
 
-API_TIMEOUT_S = 30
-LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "[::1]")
+SERVICE = "Cloud TPU"
+#: A request in any other state is waiting.
+STATES: dict[str, VmState] = {
+    "ACTIVE": "running",
+    "FAILED": "refused",
+    "SUSPENDING": "lost",
+    "SUSPENDED": "lost",
+    "DELETING": "deleting",
+}
+LIVE_NODES = (Node.State.READY, Node.State.CREATING, Node.State.STARTING)
+#: A zone without quota for the type denies permission to its queue.
+NO_ROOM = (exceptions.ResourceExhausted, exceptions.PermissionDenied)
+#: So answers a zone that has no queue for the type, and every zone to a misspelt setting.
+INVALID = (exceptions.InvalidArgument, exceptions.FailedPrecondition, exceptions.NotFound)
 
 
 class CloudTpuApi:
     def __init__(self, pool: CloudTpuPool) -> None:
         self._pool = pool
 
-    @property
-    def zone_wait_s(self) -> int:
-        return max(1, int(self._pool.capacity_timeout_s / len(self._pool.zones)))
-
-    def requests(self, zone: str) -> list[QueuedResource]:
-        """All the queued resources of a zone, whoever's they are."""
-        found: list[QueuedResource] = []
-        with self._translated(f"list the queued resources of {zone}"):
+    def vms(self, zone: str, prefix: str) -> list[Vm]:
+        found: list[Vm] = []
+        with translated(SERVICE, f"list the queued resources of {zone}"):
             pager = self._client.list_queued_resources(
                 parent=self._parent(zone), timeout=API_TIMEOUT_S
             )
             for page in pager.pages:
                 # An empty answer would pass for "all released".
                 if page.unreachable:
-                    raise UnreachableError(f"the Cloud TPU API cannot reach {zone}")
-                found += page.queued_resources
-        return found
+                    raise ServiceUnreachableError(f"the Cloud TPU API cannot reach {zone}")
+                found += [_vm(zone, request) for request in page.queued_resources]
+        return [vm for vm in found if vm.name.startswith(prefix)]
 
-    def create(self, zone: str, name: str, labels: dict[str, str]) -> None:
-        """Request a VM, unless that was done. Raises NoCapacityError if the zone refuses."""
-        with self._translated(f"request {name} in {zone}"):
+    def create(self, zone: str, name: str, lease: Lease) -> None:
+        with translated(SERVICE, f"request {name} in {zone}"):
             try:
+                # A refusal may come at once, or as the operation's result.
                 self._client.create_queued_resource(
                     parent=self._parent(zone),
                     queued_resource_id=name,
-                    queued_resource=self._request(zone, name, labels),
+                    queued_resource=self._request(zone, name, lease),
                     timeout=API_TIMEOUT_S,
                 ).result(timeout=API_TIMEOUT_S)  # type: ignore[no-untyped-call]
             except exceptions.AlreadyExists:
                 pass
-            except exceptions.ResourceExhausted as error:
-                raise NoCapacityError(f"{zone}: {error.message}") from None
+            except (*NO_ROOM, *INVALID) as error:
+                raise ZoneRefusedError(zone, error.message, isinstance(error, INVALID)) from None
 
-    def delete(self, request: QueuedResource) -> None:
-        """Ask for a request and its VM to go. Only a later list shows that they have."""
-        if request.state.state == tpu_v2.QueuedResourceState.State.DELETING:
-            return
-        # Deletes are limited per minute, and refused while the VM is being provisioned.
-        for_now = (exceptions.ResourceExhausted, exceptions.FailedPrecondition, exceptions.Aborted)
-        with (
-            self._translated(f"delete {request.name}"),
-            contextlib.suppress(exceptions.NotFound, *for_now),
-        ):
-            self._client.delete_queued_resource(
-                request={"name": request.name, "force": True}, timeout=API_TIMEOUT_S
-            )
+    def delete(self, vm: Vm) -> bool:
+        name = f"{self._parent(vm.zone)}/queuedResources/{vm.name}"
+        with translated(SERVICE, f"delete {name}"), contextlib.suppress(exceptions.NotFound):
+            try:
+                self._client.delete_queued_resource(
+                    request={"name": name, "force": True}, timeout=API_TIMEOUT_S
+                )
+            # Deletes are limited per minute, and refused while the VM is being provisioned.
+            except (
+                exceptions.ResourceExhausted,
+                exceptions.FailedPrecondition,
+                exceptions.Aborted,
+            ):
+                return False
+        return True
 
-    def node(self, request: QueuedResource) -> Node | None:
-        spec = request.tpu.node_spec[0]
-        with self._translated(f"read {spec.node_id}"), contextlib.suppress(exceptions.NotFound):
-            name = f"{spec.parent}/nodes/{spec.node_id}"
-            return self._client.get_node(name=name, timeout=API_TIMEOUT_S)
-        return None
+    def guest(self, vm: Vm) -> Guest:
+        name = f"{self._parent(vm.zone)}/nodes/{vm.name}"
+        node, items = None, []
+        with translated(SERVICE, f"read {vm.name}"), contextlib.suppress(exceptions.NotFound):
+            node = self._client.get_node(name=name, timeout=API_TIMEOUT_S)
+            if node.state in LIVE_NODES:
+                reply = self._client.get_guest_attributes({"name": name}, timeout=API_TIMEOUT_S)
+                items = [i for worker in reply.guest_attributes for i in worker.query_value.items]
+        if node is None or node.state not in LIVE_NODES:
+            raise HostLostError(f"the VM {vm.name} is {node.state.name if node else 'gone'}")
+        return Guest(
+            address=node.network_endpoints[0].ip_address if node.network_endpoints else "",
+            instance=next((item.value for item in items if item.key == "hostname"), vm.name),
+            started_at=cast(datetime, node.create_time),
+            host_keys={item.key: item.value for item in items if item.namespace == "hostkeys"},
+        )
 
-    def host_keys(self, node: Node) -> dict[str, str]:
-        """The SSH host keys that a VM has published as it booted, by their type."""
-        with (
-            self._translated(f"read the guest attributes of {node.name}"),
-            contextlib.suppress(exceptions.NotFound),
-        ):
-            reply = self._client.get_guest_attributes(
-                request={"name": node.name}, timeout=API_TIMEOUT_S
-            )
-            items = [item for worker in reply.guest_attributes for item in worker.query_value.items]
-            return {item.key: item.value for item in items if item.namespace == "hostkeys"}
-        return {}
-
-    def _request(self, zone: str, name: str, labels: dict[str, str]) -> QueuedResource:
+    def _request(self, zone: str, name: str, lease: Lease) -> QueuedResource:
         pool = self._pool
         node = Node(
             accelerator_type=pool.accelerator_type,
@@ -102,19 +116,20 @@ class CloudTpuApi:
                 "enable_external_ips": pool.external_ips,
             },
             service_account={"email": pool.service_account},
-            labels={**pool.labels, **labels},
-            metadata={"enable-guest-attributes": "TRUE", **pool.metadata},
+            labels={**pool.labels, **labels.lease_labels(lease)},
+            metadata=pool.vm_metadata,
             tags=pool.tags,
         )
         request = QueuedResource(
             tpu={"node_spec": [{"parent": self._parent(zone), "node_id": name, "node": node}]},
-            queueing_policy={"valid_until_duration": timedelta(seconds=self.zone_wait_s)},
+            queueing_policy={"valid_until_duration": timedelta(seconds=pool.zone_wait_s)},
         )
         if pool.capacity == "spot":
             request.spot = QueuedResource.Spot()
         elif pool.capacity == "reserved":
             request.guaranteed = QueuedResource.Guaranteed()
-        if name_or_path := pool.reservation:
+            # The tier alone asks for no reservation; `-` asks for any.
+            name_or_path = pool.reservation or "-"
             prefix = "" if "/" in name_or_path else f"{self._parent(zone)}/reservations/"
             request.reservation_name = prefix + name_or_path
         return request
@@ -125,30 +140,20 @@ class CloudTpuApi:
     @functools.cached_property
     def _client(self) -> tpu_v2.TpuClient:
         endpoint = self._pool.endpoint
-        if endpoint.rpartition(":")[0] in LOOPBACK_HOSTS:
+        if is_loopback(endpoint):
             channel = grpc.insecure_channel(endpoint, [("grpc.enable_http_proxy", 0)])
             return tpu_v2.TpuClient(transport=TpuGrpcTransport(channel=channel))
         return tpu_v2.TpuClient(client_options={"api_endpoint": endpoint})
 
-    @contextlib.contextmanager
-    def _translated(self, action: str) -> Iterator[None]:
-        transient = (
-            exceptions.ServerError,
-            exceptions.TooManyRequests,
-            exceptions.Aborted,
-            exceptions.Cancelled,
-            exceptions.RetryError,
-            auth_exceptions.TransportError,
-            TimeoutError,
-        )
-        try:
-            yield
-        except transient as error:
-            raise UnreachableError(f"Cloud TPU: cannot {action} just now: {error}") from None
-        except exceptions.GoogleAPICallError as error:
-            raise UsageError(f"Cloud TPU: cannot {action}: {error.message}") from None
-        except auth_exceptions.GoogleAuthError as error:
-            raise UsageError(
-                f"Cloud TPU: no usable credentials ({error}); set GOOGLE_APPLICATION_CREDENTIALS "
-                "or run `gcloud auth application-default login`"
-            ) from None
+
+def _vm(zone: str, request: QueuedResource) -> Vm:
+    status, specs = request.state, request.tpu.node_spec
+    return Vm(
+        name=request.name.rpartition("/")[2],
+        zone=zone,
+        state=STATES.get(status.state.name, "waiting"),
+        detail=status.failed_data.error.message or status.state.name,
+        created_at=cast(datetime, request.create_time),
+        labels=specs[0].node.labels if specs else {},
+        was_preempted=status.state_initiator == QueuedResourceState.StateInitiator.SERVICE,
+    )

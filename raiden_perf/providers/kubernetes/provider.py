@@ -147,7 +147,9 @@ class KubernetesProvider:
 
     def held(self, owner: str) -> Sequence[Lease]:
         jobs = self._namespace.find("jobs", f"{labels.OWNER}={owner}")
-        return labels.owned_leases(owner, (job["metadata"]["labels"] for job in jobs))
+        return labels.latest_generations(
+            labels.labelled_lease(job["metadata"]["labels"]) for job in jobs
+        )
 
     def _scout(self, lease: Lease, jobs: dict[str, PodJob]) -> Acquisition:
         """Find both nodes, and then put the holders on them."""

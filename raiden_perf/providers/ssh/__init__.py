@@ -1,19 +1,37 @@
 """Hosts that are reached by SSH."""
 
-from typing import Annotated, Any, Literal
+import re
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, NonNegativeInt
+from pydantic import BeforeValidator, NonNegativeInt, model_validator
 
+from raiden_perf.errors import suggest
 from raiden_perf.model.base import Model
 from raiden_perf.model.providers import PoolSettings, Port, Text, like
 from raiden_perf.providers.base import Provider
+
+DEFAULT_CONFIG_FILE = "~/.ssh/config"
+#: Its groups are the user, a host in brackets or one without, and the port.
+JUMP_HOST = r"(?:ssh://)?(?:([^,\s]+)@)?(?:\[([\w.:-]+)\]|([\w.-]+))(?::(\d{1,5}))?"
+PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
 class OverSsh(PoolSettings):
     """What pools that are reached by SSH share."""
 
+    #: What `proxy_command` may hold in braces.
+    placeholders: ClassVar[tuple[str, ...]] = ("host", "port")
+
+    #: What is not set here comes from `ssh_config_file`, and else is OpenSSH's default.
     user: Text | None = None
-    port: Port = 22
+    port: Port | None = None
+    known_hosts_file: Text | None = None
+    #: Empty to read none.
+    ssh_config_file: str = DEFAULT_CONFIG_FILE
+    #: As OpenSSH's `ProxyJump`: `[user@]host[:port]`, or several with commas.
+    jump_host: Annotated[str, like(rf"{JUMP_HOST}(,{JUMP_HOST})*", "me@bastion:22")] | None = None
+    #: A program and its arguments, whose standard input and output lead to the host's SSH port.
+    proxy_command: tuple[Text, ...] = ()
     #: Without this or a connection, the SSH agent and the usual keys in ~/.ssh are tried.
     key_file: Text | None = None
     #: The id of an Airflow connection that holds the user and the key or password.
@@ -31,12 +49,22 @@ class OverSsh(PoolSettings):
     def installed_source(self) -> str:
         return "" if self.install_worker else self.python
 
+    @model_validator(mode="after")
+    def _check_route(self) -> Self:
+        if self.jump_host and self.proxy_command:
+            raise ValueError("give `jump_host` or `proxy_command`, not both")
+        for name in PLACEHOLDER.findall(" ".join(self.proxy_command)):
+            if name not in self.placeholders:
+                hint = suggest(name, self.placeholders)
+                raise ValueError(f"proxy_command cannot hold {{{name}}}; {hint}")
+        return self
+
 
 class SshHost(Model):
     host: Annotated[str, like(r"[\w.-]+|[0-9a-fA-F:.]*:[0-9a-fA-F.]*:[0-9a-fA-F.]*", "10.0.0.2")]
     #: The pool's, by default.
     port: Port | None = None
-    #: The host's own address that its peer connects to, if that is not `host`.
+    #: The host's own address that its peer connects to, if SSH connects to another.
     address: Text | None = None
 
 
@@ -55,7 +83,6 @@ class SshPool(OverSsh):
     provider: Literal["ssh"] = "ssh"
     sender: Annotated[SshHost, BeforeValidator(_host_table)]
     receiver: Annotated[SshHost, BeforeValidator(_host_table)]
-    known_hosts_file: Text = "~/.ssh/known_hosts"
     #: For the record of chip-hours.
     chips_per_host: NonNegativeInt = 0
 

@@ -11,6 +11,7 @@ from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
 
 from raiden_perf.errors import UsageError
 from raiden_perf.providers.ssh import OverSsh
+from raiden_perf.providers.ssh.routes import Route
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,12 @@ def find_login(pool: OverSsh) -> Login:
     return Login(pool.user or user or None, key, None if key else password or None)
 
 
-def known_host_keys(file: str, host: str, port: int) -> list[paramiko.PKey]:
-    """A host's keys in an OpenSSH `known_hosts` file, less those that it revokes."""
-    name = host if port == 22 else f"[{host}]:{port}"
+def known_host_keys(route: Route) -> list[paramiko.PKey]:
+    """A host's keys in OpenSSH's `known_hosts` files, less those that they revoke."""
+    name, (file, *_) = route.host_key_alias or route.name, route.known_hosts_files
+    files = [each for each in route.known_hosts_files if Path(each).expanduser().exists()] or [file]
     trusted, revoked = [], []
-    for line in _read(file, "known hosts file").splitlines():
+    for line in "\n".join(_read(each, "known hosts file") for each in files).splitlines():
         marker, _, rest = " ".join(line.split()).partition(" ")
         if marker == "@revoked" and (entry := _parse_entry(rest)):
             revoked.append(entry.key)
@@ -50,8 +52,8 @@ def known_host_keys(file: str, host: str, port: int) -> list[paramiko.PKey]:
     if keys := [key for key in trusted if key not in revoked]:
         return keys
     raise UsageError(
-        f"{file} has no key for {name}; check the output of `ssh-keyscan -p {port} {host}` "
-        "against the host and add it"
+        f"{file} has no key for {name}; check the output of "
+        f"`ssh-keyscan -p {route.port} {route.host}` against the host and add it"
     )
 
 

@@ -10,7 +10,8 @@ from raiden_perf.providers.host import Host
 from raiden_perf.providers.install_plan import plan_install
 from raiden_perf.providers.ssh import OverSsh, SshPool
 from raiden_perf.providers.ssh.connection import RemoteHost
-from raiden_perf.providers.ssh.login import find_login, known_host_keys
+from raiden_perf.providers.ssh.login import find_login
+from raiden_perf.providers.ssh.routes import find_route
 
 
 def plan_remote_install(pool: OverSsh, build: Build) -> dict[str, Any]:
@@ -22,10 +23,8 @@ class SshProvider(StandingProvider):
         login = functools.cache(functools.partial(find_login, pool))
         hosts: dict[Member, Host] = {}
         for member, side in zip(pool.members, (pool.sender, pool.receiver), strict=True):
-            endpoint = (side.host, side.port or pool.port)
-            keys = functools.partial(known_host_keys, pool.known_hosts_file, *endpoint)
-            address = side.address or side.host
-            hosts[member] = RemoteHost(endpoint, address, pool.work_dir, login, keys)
+            route = find_route(pool, side.host, side.port)
+            hosts[member] = RemoteHost(route, side.address or route.host, pool.work_dir, login)
         super().__init__(hosts, pool.env, pool.control_port, pool.chips_per_host)
         self._pool = pool
 

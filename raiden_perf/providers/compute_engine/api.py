@@ -1,0 +1,164 @@
+"""The Compute Engine API, with a deadline on each call and errors of this package's own.
+
+A request that fails leaves no instance, and a pre-empted VM is deleted. What became of either is
+read from the zone's operations.
+"""
+
+import contextlib
+import functools
+import uuid
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from google.api_core import exceptions
+from google.auth.credentials import AnonymousCredentials
+from google.cloud.compute_v1 import Instance, InstancesClient, Operation, ZoneOperationsClient
+
+from raiden_perf.providers.base import HostLostError, Lease
+from raiden_perf.providers.compute_engine import ComputeEnginePool
+from raiden_perf.providers.compute_engine.instances import describe_instance
+from raiden_perf.providers.google_cloud.errors import reasons, translated
+from raiden_perf.providers.google_cloud.vms import (
+    API_TIMEOUT_S,
+    Guest,
+    Vm,
+    VmState,
+    ZoneRefusedError,
+    is_loopback,
+)
+
+SERVICE = "Compute Engine"
+#: The client would by itself go on trying for ten minutes.
+ONCE: dict[str, Any] = {"retry": None, "timeout": API_TIMEOUT_S}
+#: An instance in any other state is lost.
+STATES: dict[str, VmState] = {
+    **dict.fromkeys(("PENDING", "PROVISIONING", "STAGING"), "waiting"),
+    "RUNNING": "running",
+}
+PREEMPTED = "compute.instances.preempted"
+
+
+class ComputeEngineApi:
+    def __init__(self, pool: ComputeEnginePool) -> None:
+        self._pool = pool
+
+    def vms(self, zone: str, prefix: str) -> list[Vm]:
+        where = {"project": self._pool.project, "zone": zone}
+        # Operations first: the instance of an insert that has succeeded is then surely listed.
+        with translated(SERVICE, f"list the VMs of {zone}"):
+            targets = f'targetLink eq ".*/instances/{prefix}.*"'
+            operations = list(self._operations.list({**where, "filter": targets}, **ONCE))
+            listed = self._instances.list({**where, "filter": f'name eq "{prefix}.*"'}, **ONCE)
+            instances = {instance.name: instance for instance in listed}
+        histories: dict[str, dict[str, Operation]] = {name: {} for name in instances}
+        for operation in sorted(operations, key=lambda each: _time(each.insert_time)):
+            name = operation.target_link.rpartition("/")[2]
+            histories.setdefault(name, {})[operation.operation_type] = operation
+        return [
+            _vm(zone, name, instances.get(name), history)
+            for name, history in histories.items()
+            if name in instances or "insert" in history
+        ]
+
+    def create(self, zone: str, name: str, lease: Lease) -> None:
+        request = {
+            "project": self._pool.project,
+            "zone": zone,
+            "instance_resource": describe_instance(self._pool, zone, name, lease),
+            # A repeated request is then ignored, even before its instance can be seen.
+            "request_id": str(uuid.uuid5(uuid.NAMESPACE_URL, f"{zone}/{name}")),
+        }
+        with translated(SERVICE, f"request {name} in {zone}"):
+            try:
+                self._instances.insert_unary(request, **ONCE)
+            except exceptions.GoogleAPICallError as error:
+                why = reasons(error)
+                if "quotaExceeded" in why or error.code in (400, 404):
+                    raise ZoneRefusedError(
+                        zone, error.message, "quotaExceeded" not in why
+                    ) from None
+                if "alreadyExists" not in why:
+                    raise
+
+    def delete(self, vm: Vm) -> bool:
+        with translated(SERVICE, f"delete {vm.name}"):
+            try:
+                self._instances.delete_unary(self._naming(vm), **ONCE)
+            except exceptions.NotFound:
+                # The instance of an unfinished insert may be yet to appear.
+                return vm.state != "waiting"
+            except exceptions.BadRequest as error:
+                if "resourceNotReady" not in reasons(error):
+                    raise
+                return False
+        return True
+
+    def guest(self, vm: Vm) -> Guest:
+        instance, keys = None, {}
+        with translated(SERVICE, f"read {vm.name}"), contextlib.suppress(exceptions.NotFound):
+            instance = self._instances.get(self._naming(vm), **ONCE)
+            if instance.status == "RUNNING":
+                query = {**self._naming(vm), "query_path": "hostkeys/"}
+                reply = self._instances.get_guest_attributes(query, **ONCE)
+                keys = {item.key: item.value for item in reply.query_value.items}
+        if instance is None or instance.status != "RUNNING":
+            raise HostLostError(f"the VM {vm.name} is {instance.status if instance else 'gone'}")
+        started_at = _time(instance.last_start_timestamp or instance.creation_timestamp)
+        return Guest(instance.network_interfaces[0].network_i_p, vm.name, started_at, keys)
+
+    def _naming(self, vm: Vm) -> dict[str, str]:
+        return {"project": self._pool.project, "zone": vm.zone, "instance": vm.name}
+
+    @functools.cached_property
+    def _instances(self) -> InstancesClient:
+        return InstancesClient(**self._client_settings())
+
+    @functools.cached_property
+    def _operations(self) -> ZoneOperationsClient:
+        return ZoneOperationsClient(**self._client_settings())
+
+    def _client_settings(self) -> dict[str, Any]:
+        endpoint = self._pool.endpoint
+        if is_loopback(endpoint):
+            anonymous = AnonymousCredentials()  # type: ignore[no-untyped-call]
+            options = {"api_endpoint": f"http://{endpoint}"}
+            return {"client_options": options, "credentials": anonymous}
+        return {"client_options": {"api_endpoint": endpoint.removesuffix(":443")}}
+
+
+def _vm(zone: str, name: str, instance: Instance | None, history: dict[str, Operation]) -> Vm:
+    """`history` has the latest operation of each type."""
+    created = instance.creation_timestamp if instance else history["insert"].insert_time
+    vm = Vm(
+        name,
+        zone,
+        state=STATES.get(instance.status, "lost") if instance else "lost",
+        detail=instance.status if instance else "deleted",
+        created_at=_time(created),
+        labels=instance.labels if instance else {},
+        was_preempted=PREEMPTED in history,
+        exists=instance is not None,
+    )
+    unfinished = {kind for kind, each in history.items() if each.status != Operation.Status.DONE}
+    if instance and "delete" in unfinished:
+        return replace(vm, state="deleting")
+    if "insert" in unfinished:
+        # An instance that finds no room passes through STOPPING before the insert says so.
+        return replace(
+            vm, state="waiting", detail=vm.detail if instance else "PENDING", exists=True
+        )
+    if "insert" in history and (errors := history["insert"].error.errors):
+        codes = {error.code for error in errors}
+        is_invalid = history["insert"].http_error_status_code in (400, 403, 404)
+        return replace(
+            vm,
+            state="refused",
+            detail="; ".join(f"{error.code}: {error.message}" for error in errors),
+            is_invalid=is_invalid and "QUOTA_EXCEEDED" not in codes,
+        )
+    return replace(vm, state="deleting") if "delete" in history and not instance else vm
+
+
+def _time(text: str) -> datetime:
+    return datetime.fromisoformat(text)
