@@ -1,5 +1,6 @@
 """The `dma` benchmark: device to host and back, by an engine and by the framework."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Literal, Self
@@ -7,9 +8,10 @@ from typing import Literal, Self
 from pydantic import Field
 
 from raiden_perf.benchmarks.base import EngineTensorCase
-from raiden_perf.devices import BlockSet, Device
+from raiden_perf.devices import Device
 from raiden_perf.engines import Dma, Unsupported, load_engine
 from raiden_perf.engines.framework_copies import open_framework_copies
+from raiden_perf.errors import RaidenPerfError
 from raiden_perf.model.cases import (
     BANDWIDTH,
     BASELINES,
@@ -23,7 +25,10 @@ from raiden_perf.model.results import Result
 from raiden_perf.model.series import Slot
 from raiden_perf.timing.caches import plan_caches
 from raiden_perf.timing.context import Context
+from raiden_perf.timing.copies import Checks, checks_for
 from raiden_perf.timing.loop import Iteration, TimedCall, to_result
+
+log = logging.getLogger(__name__)
 
 
 class DmaCase(EngineTensorCase):
@@ -56,6 +61,11 @@ class DmaCase(EngineTensorCase):
     def engines(self) -> tuple[str, ...]:
         return (self.engine, *(BASELINES if self.baselines and not self.scatter else ()))
 
+    @property
+    def device_caches(self) -> int:
+        """On the device at once: the frameworks' copies may make a new one beside the old."""
+        return 2 * len(self.engines) - 1
+
     def without_controls(self) -> Self:
         return self.model_copy(update={"baselines": False})
 
@@ -79,7 +89,7 @@ def _run(case: DmaCase, context: Context) -> tuple[Result, ...]:
     device, role = context.device, context.role
     results: dict[Slot, Result] = {}
     calls: dict[Slot, TimedCall] = {}
-    engines: dict[str, Dma] = {}
+    opened: dict[str, Checks] = {}
     # An accelerator's caches see one end of a copy, and the host's see the other.
     touched_bytes = case.payload_bytes * (2 if device.platform == "cpu" else 1)
     with ExitStack() as stack:
@@ -87,17 +97,23 @@ def _run(case: DmaCase, context: Context) -> tuple[Result, ...]:
         # Sets are prepared ahead when they rotate, so then each direction needs its own.
         first_h2d_set = caches.sets if caches.sets > 1 else 0
         sets, timeout_s = first_h2d_set + caches.sets, context.settings.peer_timeout_s
+        device.require_room(sets * case.device_caches * case.payload_bytes, case.label)
         for name in case.engines:
             slots = [case.slot(metric, role, name) for metric in case.metrics]
             try:
-                engine = open_dma(name, case, device, sets, timeout_s)
-            except Unsupported as reason:
-                results |= {slot: _unsupported(case, slot, device, str(reason)) for slot in slots}
+                engine = stack.enter_context(open_dma(name, case, device, sets, timeout_s))
+            except Exception as error:
+                results |= {slot: _not_opened(case, slot, context, error) for slot in slots}
                 continue
-            engines[name] = stack.enter_context(engine)
-            calls.update(zip(slots, dma_calls(engine, device, first_h2d_set), strict=True))
+            opened[name] = checks_for(engine, device)
+            calls.update(zip(slots, dma_calls(opened[name], device, first_h2d_set), strict=True))
         for slot, measurement in context.measure(case, calls, caches).items():
-            details = engines[slot.engine].details
+            checks = opened[slot.engine]
+            is_d2h = case.metrics[slot.metric].hop == "d2h"
+            if is_d2h and not measurement.corruption and (damage := checks.check_last_d2h()):
+                measurement.corruption = f"after the last iteration: {damage}"
+                context.report_corruption(case, slot, measurement.corruption)
+            details = checks.engine.details
             results[slot] = to_result(case, slot, measurement, **context.place, details=details)
     return tuple(results[slot] for slot in case.slots(role))
 
@@ -111,9 +127,11 @@ def open_dma(name: str, case: DmaCase, device: Device, sets: int, timeout_s: flo
     return engine.open_dma(case, device, sets, timeout_s)
 
 
-def dma_calls(engine: Dma, device: Device, first_h2d_set: int = 0) -> tuple[TimedCall, TimedCall]:
-    """The engine's D2H and H2D, each with the checks that prove that it was a copy."""
-    checks = _RoundTripChecks(engine) if engine.host_set(0) is None else _DirectChecks(engine)
+def dma_calls(
+    checks: Checks, device: Device, first_h2d_set: int = 0
+) -> tuple[TimedCall, TimedCall]:
+    """An engine's D2H and H2D, each with the checks that prove that it was a copy."""
+    engine = checks.engine
 
     def h2d_set(current: Iteration) -> int:
         return first_h2d_set + current.buffer_set
@@ -133,78 +151,17 @@ def dma_calls(engine: Dma, device: Device, first_h2d_set: int = 0) -> tuple[Time
     return d2h, h2d
 
 
-class _DirectChecks:
-    """Each check first poisons the source, which ruins an alias of it and an unfinished copy."""
-
-    def __init__(self, engine: Dma) -> None:
-        self._engine = engine
-
-    def prepare_d2h(self, index: int, seed: int) -> None:
-        self._host(index).poison()
-        self._engine.device_set(index).fill(seed)
-
-    def check_d2h(self, index: int, seed: int) -> object:
-        self._engine.device_set(index).poison()
-        return self._host(index).verify(seed, self._engine.d2h_order, None)
-
-    def prepare_h2d(self, index: int, seed: int) -> None:
-        self._engine.device_set(index).poison()
-        self._host(index).fill(seed)
-
-    def check_h2d(self, index: int, seed: int) -> object:
-        self._host(index).poison()
-        return self._engine.device_set(index).verify(seed, None, self._engine.h2d_order)
-
-    def _host(self, index: int) -> BlockSet:
-        blocks = self._engine.host_set(index)
-        assert blocks is not None
-        return blocks
-
-
-class _RoundTripChecks:
-    """For host memory that cannot be inspected: the other direction runs too, untimed.
-
-    The host is not poisoned, but an earlier seed's pattern there fails just as poison would.
-    """
-
-    def __init__(self, engine: Dma) -> None:
-        self._engine = engine
-        self._h2d_is_a_copy = False
-
-    def prepare_d2h(self, index: int, seed: int) -> None:
-        self._engine.device_set(index).fill(seed)
-
-    def check_d2h(self, index: int, seed: int) -> str | None:
-        self._engine.device_set(index).poison()
-        self._engine.h2d(index)
-        return self._verify(index, seed)
-
-    def prepare_h2d(self, index: int, seed: int) -> None:
-        self._engine.device_set(index).fill(seed)
-        self._engine.d2h(index)
-        self._engine.device_set(index).poison()
-
-    def check_h2d(self, index: int, seed: int) -> object:
-        damage = self._verify(index, seed)
-        if damage is None and not self._h2d_is_a_copy:
-            # If the device only aliases the host, poisoning the one ruins the other.
-            damage = self.check_d2h(index, seed)
-            self._h2d_is_a_copy = True
-        return damage
-
-    def _verify(self, index: int, seed: int) -> str | None:
-        engine = self._engine
-        mismatch = engine.device_set(index).verify(seed, engine.d2h_order, engine.h2d_order)
-        return None if mismatch is None else f"after a round trip, {mismatch}"
-
-
-def _unsupported(case: DmaCase, slot: Slot, device: Device, reason: str) -> Result:
+def _not_opened(case: DmaCase, slot: Slot, context: Context, error: Exception) -> Result:
+    """The other engines are measured all the same."""
+    reason = " ".join(str(error).split())
+    if not isinstance(error, Unsupported | RaidenPerfError):
+        log.info("%s did not open for %s", slot.engine, case.label, exc_info=error)
+        reason = f"{type(error).__name__}: {reason}"
     return without_value(
         slot,
-        "unsupported",
+        "unsupported" if isinstance(error, Unsupported) else "failed",
         reason,
-        platform=device.platform,
-        hardware=device.hardware,
+        **context.place,
         payload_bytes=case.payload_bytes,
         parameters=case.parameters,
     )

@@ -68,7 +68,22 @@ class Device(ABC):
 
     @abstractmethod
     def allocate(self, shape: Sequence[int], dtype: str, num_layers: int, sets: int = 1) -> Cache:
-        """A cache with room for `sets` times the blocks of `shape`, which are on axis 0."""
+        """A cache with room for `sets` times the blocks of `shape`, which are on axis 0.
+
+        An accelerator's holds integers as wide as `dtype`. They have the same layout, and a TPU
+        would change some floats, such as NaNs, by merely moving them.
+        """
+
+    def free_bytes(self) -> int | None:
+        """The room in an accelerator's memory; None for the host's, or if it does not say."""
+        return None
+
+    def require_room(self, nbytes: int, what: str) -> None:
+        if (free := self.free_bytes()) is not None and nbytes > free:
+            raise UsageError(
+                f"{what} needs {nbytes / 2**30:,.1f} GiB of the memory of {self.hardware}, and "
+                f"{free / 2**30:,.1f} GiB is free; use fewer layers or blocks"
+            )
 
     @abstractmethod
     def synchronise(self, tensors: Sequence[Any] = ()) -> None:

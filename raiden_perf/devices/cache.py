@@ -36,6 +36,8 @@ class Cache:
         self.shards = shards
         #: The tensors' own memory where a pointer reaches it. Otherwise use `read` and `write`.
         self.memory: native.BlockCache | None = None
+        #: Where the layers are: `cpu`, `tpu` or `gpu`.
+        self.platform = "cpu"
         self.details: dict[str, JsonValue] = {}
         self._block_sets: dict[int, BlockSet] = {}
 
@@ -44,7 +46,7 @@ class Cache:
             raise IndexError(f"the cache has {self.sets} sets, so there is no set {index}")
         if self.memory is None:
             # Not kept: it refers to the cache, and the cycle would hold the device's memory.
-            return _StagedBlockSet(self, self._ids(index))
+            return self._blocks_without_pointer(self._ids(index))
         if index not in self._block_sets:
             self._block_sets[index] = _HostBlockSet(self.memory, self.shards, self._ids(index))
         return self._block_sets[index]
@@ -62,6 +64,14 @@ class Cache:
 
     def hold_in_place(self) -> None:
         """Note that an engine has the layers' addresses, so that `write` must not move them."""
+
+    @functools.cached_property
+    def staging(self) -> native.BlockCache:
+        """Host memory for one layer of one set."""
+        return native.BlockCache.allocate(1, self.num_blocks // self.sets, self.block_bytes)
+
+    def _blocks_without_pointer(self, ids: BlockIds) -> BlockSet:
+        return StagedBlockSet(self, ids)
 
     def _ids(self, index: int) -> BlockIds:
         count = self.num_blocks // self.sets
@@ -128,7 +138,7 @@ class _HostBlockSet:
         return native.verify_pattern(self._window, seed, source_blocks, destination_blocks)
 
 
-class _StagedBlockSet:
+class StagedBlockSet:
     """Reaches the blocks through one layer's worth of host memory."""
 
     def __init__(self, cache: Cache, ids: BlockIds) -> None:
@@ -136,13 +146,13 @@ class _StagedBlockSet:
         self._cache = cache
 
     def fill(self, seed: int) -> None:
-        staging = self._staging()
+        staging = self._cache.staging
         for layer in range(self._cache.num_layers):
             native.fill_pattern(staging, seed, first_layer=layer)
             self._cache.write(layer, self.ids, staging.layer(0))
 
     def poison(self) -> None:
-        staging = self._staging()
+        staging = self._cache.staging
         native.poison(staging)
         for layer in range(self._cache.num_layers):
             self._cache.write(layer, self.ids, staging.layer(0))
@@ -153,7 +163,7 @@ class _StagedBlockSet:
         source_blocks: BlockIds | None = None,
         destination_blocks: BlockIds | None = None,
     ) -> native.Mismatch | None:
-        staging = self._staging()
+        staging = self._cache.staging
         for layer in range(self._cache.num_layers):
             self._cache.read(layer, self.ids, staging.layer(0))
             mismatch = native.verify_pattern(
@@ -162,9 +172,6 @@ class _StagedBlockSet:
             if mismatch is not None:
                 return mismatch
         return None
-
-    def _staging(self) -> native.BlockCache:
-        return native.BlockCache.allocate(1, len(self.ids), self._cache.block_bytes)
 
 
 def as_slice(block_ids: BlockIds) -> slice | None:

@@ -4,14 +4,16 @@ import functools
 import os
 import platform
 import re
+import resource
 from dataclasses import dataclass
 from pathlib import Path
 
-from raiden_perf.errors import UsageError
+from raiden_perf.errors import RunError, UsageError
 
 CPU_FOLDER = Path("/sys/devices/system/cpu")
 # Where the kernel hides the caches, as sandboxes do. Too much only costs memory.
 _ASSUMED_CACHE_BYTES = 128 * 2**20
+_CAP_IPC_LOCK = 14
 _SIZE_UNITS = {"K": 2**10, "M": 2**20}
 
 
@@ -44,6 +46,22 @@ def bind_to_numa_node(node: int) -> None:
     if not (usable := cores.intersection(usable_cpus())):
         raise UsageError(f"this host has no NUMA node {node} with a core that may be used")
     os.sched_setaffinity(0, usable)
+
+
+def require_lockable(nbytes: int, what: str) -> None:
+    """Memory that a TPU copies to or from is locked, and Linux limits how much may be."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_MEMLOCK)
+    if limit != resource.RLIM_INFINITY and nbytes > limit and not _may_lock_any_amount():
+        raise RunError(
+            f"{what} pins {nbytes / 2**20:,.0f} MiB, and this process may lock only "
+            f"{limit / 2**20:,.0f} MiB; set `ulimit -l unlimited`, or in a container run as root "
+            "with the capability IPC_LOCK"
+        )
+
+
+def _may_lock_any_amount() -> bool:
+    found = re.search(r"^CapEff:\s*(\w+)", read_setting(Path("/proc/self/status")), re.MULTILINE)
+    return bool(found and int(found[1], 16) >> _CAP_IPC_LOCK & 1)
 
 
 def cpu_caches(cpus: list[int], folder: Path = CPU_FOLDER) -> set[CpuCache]:

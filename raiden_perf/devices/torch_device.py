@@ -1,7 +1,10 @@
 """PyTorch on the CPU, on CUDA and on TPUs through torch_tpu. A cache is on one device."""
 
+import functools
 import importlib
-from collections.abc import Callable, Sequence
+import math
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +13,10 @@ import torch
 from pydantic import JsonValue
 
 from raiden_perf import _native
+from raiden_perf.devices import pattern
+from raiden_perf.devices.accelerator_cache import AcceleratorCache, RefilledBlockSet, Refiller
 from raiden_perf.devices.base import NUMPY_DTYPES, Device, absent
-from raiden_perf.devices.cache import BlockIds, Cache, HostBytes, as_slice
+from raiden_perf.devices.cache import BlockIds, BlockSet, Cache, HostBytes, as_slice
 from raiden_perf.devices.tpu_lock import claiming_tpu
 
 TORCH_DTYPES = {
@@ -23,16 +28,20 @@ TORCH_DTYPES = {
 }
 _FROM_NUMPY = {NUMPY_DTYPES[name]: dtype for name, dtype in TORCH_DTYPES.items()}
 _BITS_DTYPES = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
+# torch works out the pattern one operation at a time, each making 8 bytes for an element.
+_PATTERN_ELEMENTS_AT_ONCE = 2**24
 
 
-class TorchCache(Cache):
+class TorchCache(AcceleratorCache):
     def __init__(self, device: "TorchDevice", layers: list[torch.Tensor], sets: int = 1) -> None:
         first = layers[0]
         block_bytes = first.numel() * first.element_size() // len(first)
         super().__init__(layers, len(first), block_bytes, sets)
         self._device = device
+        self.platform = device.platform
         self._dtype = first.dtype
         self._block_shape = first.shape[1:]
+        self._refiller: Refiller | None = None
         device.synchronise(layers)
         if device.addressable:
             self.memory = host_memory(layers)
@@ -52,14 +61,82 @@ class TorchCache(Cache):
             as_bits(self.layers[layer]).index_copy_(0, self._index(block_ids), blocks)
         self._device.synchronise()
 
+    def fill_layer(self, layer: int, ids: BlockIds, keys: pattern.Keys) -> None:
+        for part in self._parts(len(ids)):
+            self.layers[layer].index_copy_(0, self._index(ids[part]), self._pattern(keys[part]))
+        self._device.synchronise()
+
+    def poison_layer(self, layer: int, ids: BlockIds) -> None:
+        poison = pattern.poison_element(str(self._dtype).removeprefix("torch."))
+        self.layers[layer].index_fill_(0, self._index(ids), int(poison))
+        self._device.synchronise()
+
+    def differing_blocks(
+        self, layer: int, ids: BlockIds, keys: pattern.Keys
+    ) -> npt.NDArray[np.bool_]:
+        found = []
+        for part in self._parts(len(ids)):
+            blocks = as_bits(self.layers[layer]).index_select(0, self._index(ids[part]))
+            found.append((blocks != self._pattern(keys[part])).flatten(1).any(1).cpu().numpy())
+        return np.concatenate(found)
+
+    def refill_by(self, refiller: Refiller) -> None:
+        """Leave all writing to an engine that holds the layers' buffers, which torch would move."""
+        self._refiller = refiller
+        self._byte_offsets = self._as_offsets(refiller.element_order)
+
+    def block_set(self, index: int) -> BlockSet:
+        blocks = super().block_set(index)
+        return RefilledBlockSet(self, blocks.ids, self._refiller) if self._refiller else blocks
+
     def synchronise(self) -> None:
         self._device.synchronise()
+
+    @functools.cached_property
+    def _byte_offsets(self) -> torch.Tensor:
+        """Where in a block's pattern each of its elements is."""
+        return self._as_offsets(np.arange(math.prod(self._block_shape)))
+
+    def _as_offsets(self, elements: npt.NDArray[np.int64]) -> torch.Tensor:
+        offsets = (elements * self._dtype.itemsize).reshape(1, *self._block_shape)
+        return torch.from_numpy(offsets).to(self._device.place)
+
+    def _pattern(self, keys: pattern.Keys) -> torch.Tensor:
+        column = torch.from_numpy(keys.reshape(-1, *[1] * len(self._block_shape)))
+        values: torch.Tensor = pattern.elements(column.to(self._device.place), self._byte_offsets)
+        return values.to(_BITS_DTYPES[self._dtype.itemsize])
+
+    def _parts(self, num_blocks: int) -> Iterator[slice]:
+        step = max(1, _PATTERN_ELEMENTS_AT_ONCE // math.prod(self._block_shape))
+        return (slice(first, first + step) for first in range(0, num_blocks, step))
 
     def _as_blocks(self, host: HostBytes) -> torch.Tensor:
         return torch.from_numpy(host).view(self._dtype).view(-1, *self._block_shape)
 
     def _index(self, block_ids: BlockIds) -> torch.Tensor:
         return torch.from_numpy(block_ids.astype(np.int64)).to(self._device.place)
+
+
+class TorchTpuCache(TorchCache):
+    """torch_tpu writes part of a tensor by swapping in a new buffer, so threads take turns.
+
+    Blocks go by index and not by slice, since each new slice compiles a new program.
+    """
+
+    def __init__(self, device: "TorchDevice", layers: list[torch.Tensor], sets: int = 1) -> None:
+        super().__init__(device, layers, sets)
+        self._locks = [threading.Lock() for _ in layers]
+
+    def read(self, layer: int, block_ids: BlockIds, host: HostBytes) -> None:
+        with self._locks[layer]:
+            blocks = self.layers[layer].index_select(0, self._index(block_ids))
+        self._as_blocks(host).copy_(blocks)
+
+    def write(self, layer: int, block_ids: BlockIds, host: HostBytes) -> None:
+        blocks = self._as_blocks(host).to(self._device.place)
+        with self._locks[layer]:
+            self.layers[layer].index_copy_(0, self._index(block_ids), blocks)
+        self._device.synchronise()
 
 
 class TorchDevice(Device):
@@ -79,8 +156,17 @@ class TorchDevice(Device):
 
     def allocate(self, shape: Sequence[int], dtype: str, num_layers: int, sets: int = 1) -> Cache:
         whole = (sets * shape[0], *shape[1:])
-        layers = [self._zeros(whole, TORCH_DTYPES[dtype]) for _ in range(num_layers)]
-        return self.cache_type(self, layers, sets)
+        element = TORCH_DTYPES[dtype]
+        nbytes = num_layers * math.prod(whole) * element.itemsize
+        self.require_room(nbytes, f"a cache of {num_layers} × {whole}")
+        if not self.addressable:
+            element = _BITS_DTYPES[element.itemsize]
+        cache = self.cache_type(
+            self, [self._zeros(whole, element) for _ in range(num_layers)], sets
+        )
+        if not self.addressable:
+            cache.details = {"stored_as": str(element).removeprefix("torch.")}
+        return cache
 
     def synchronise(self, tensors: Sequence[Any] = ()) -> None:
         """The CPU queues nothing."""
@@ -112,11 +198,17 @@ class TorchCudaDevice(TorchDevice):
     def cache_bytes(self) -> int:
         return int(torch.cuda.get_device_properties(self.place).L2_cache_size)
 
+    def free_bytes(self) -> int:
+        # What torch keeps for its next tensors is free too.
+        kept = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+        return torch.cuda.mem_get_info()[0] + kept
+
     def synchronise(self, tensors: Sequence[Any] = ()) -> None:
         torch.cuda.synchronize()
 
 
 class TorchTpuDevice(TorchDevice):
+    cache_type = TorchTpuCache
     lacks_pinning = ""
 
     def __init__(self) -> None:
@@ -125,10 +217,15 @@ class TorchTpuDevice(TorchDevice):
                 # The import registers the device type and `torch.tpu`.
                 importlib.import_module("torch_tpu")
                 torch.zeros(1).to("tpu").cpu()
-                kind = torch.get_device_module("tpu").get_device_properties().name
+                properties = torch.get_device_module("tpu").get_device_properties()
             except (ImportError, RuntimeError) as error:
                 raise absent("torch", "tpu", error) from None
-        super().__init__("tpu", "tpu", kind)
+        super().__init__("tpu", "tpu", properties.name)
+        self._memory_bytes: int = properties.total_memory
+
+    def free_bytes(self) -> int:
+        """All of it: one case runs at a time, and torch_tpu does not say what is in use."""
+        return self._memory_bytes
 
     def synchronise(self, tensors: Sequence[Any] = ()) -> None:
         torch.accelerator.synchronize()

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from raiden_perf.devices.base import absent
-from raiden_perf.devices.cache import BlockIds, Cache, HostBytes
+from raiden_perf.devices.cache import BlockIds, BlockSet, Cache, HostBytes, StagedBlockSet
 from raiden_perf.devices.torch_device import TorchCache, TorchDevice, as_bits
 from raiden_perf.devices.tpu_lock import claiming_tpu
 from raiden_perf.errors import UsageError
@@ -39,6 +39,10 @@ class TorchXlaCache(TorchCache):
                 updated = as_bits(self.layers[layer]).index_copy(0, self._index(block_ids), blocks)
                 self.layers[layer] = updated.view(self._dtype)
             self._device.synchronise([self.layers[layer]])
+
+    def _blocks_without_pointer(self, ids: BlockIds) -> BlockSet:
+        # torch_xla shifts integers by dividing them, which the pattern's hash would not survive.
+        return StagedBlockSet(self, ids)
 
     def _is_whole_layer(self, block_ids: BlockIds) -> bool:
         return np.array_equal(block_ids, np.arange(self.num_blocks))

@@ -1,13 +1,13 @@
 """JAX's own copies. They make new arrays, so their times include allocation."""
 
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
 from pydantic import JsonValue
 
 from raiden_perf.devices import BlockSet, Device
-from raiden_perf.devices.jax_device import JaxCache
+from raiden_perf.devices.jax_device import JaxCache, JaxDevice
 from raiden_perf.engines.base import Dma, Unsupported
 from raiden_perf.model.geometry import TensorCase
 
@@ -22,7 +22,9 @@ class _JaxCopies(Dma):
     def __init__(self, case: TensorCase, device: Device, sets: int) -> None:
         super().__init__(case)
         self._device = device
-        caches = [device.allocate(case.shape, case.dtype, case.num_layers) for _ in range(sets)]
+        # In the default layout, which is the one that a copy to the device gives.
+        geometry = (case.shape, case.dtype, case.num_layers)
+        caches = [cast(JaxDevice, device).allocate(*geometry, row_major=False) for _ in range(sets)]
         self._sharding = caches[0].layers[0].sharding
         self._details = caches[0].details
         self._details["allocates_while_timed"] = ["d2h", "h2d"]

@@ -3,9 +3,10 @@
 from typing import cast
 
 import torch
+from pydantic import JsonValue
 
 from raiden_perf.devices import BlockSet, Device, HostCache
-from raiden_perf.devices.torch_device import TORCH_DTYPES, TorchDevice, host_memory
+from raiden_perf.devices.torch_device import TorchDevice, host_memory
 from raiden_perf.engines.base import Dma, Unsupported
 from raiden_perf.model.geometry import TensorCase
 
@@ -17,15 +18,19 @@ class TorchCopies(Dma):
         super().__init__(case)
         self._device = device
         self._pinned = pinned
-        dtype, layers = TORCH_DTYPES[case.dtype], range(case.num_layers)
         self._on_device = [
             device.allocate(case.shape, case.dtype, case.num_layers) for _ in range(sets)
         ]
+        dtype, layers = self._on_device[0].layers[0].dtype, range(case.num_layers)
         self._host_tensors = [
             [torch.zeros(case.shape, dtype=dtype, pin_memory=pinned) for _ in layers]
             for _ in range(sets)
         ]
         self._on_host = [HostCache(host_memory(tensors)) for tensors in self._host_tensors]
+
+    @property
+    def details(self) -> dict[str, JsonValue]:
+        return self._on_device[0].details
 
     def d2h(self, buffer_set: int) -> None:
         layers = self._on_device[buffer_set].layers

@@ -3,9 +3,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from raiden_perf import _native
 from raiden_perf.benchmarks.dma import DmaCase
 from raiden_perf.engines.native import NativeDma
 from raiden_perf.engines.numpy_copies import NumpyCopies
+from raiden_perf.errors import RunError, UsageError
 from raiden_perf.model.cases import Sampling
 from raiden_perf.timing import caches
 from tests.support.benchmarks import run_here
@@ -148,3 +150,52 @@ def test_an_engine_that_refuses_the_device_is_unsupported_and_fails_no_other(
     statuses = {result.engine: result.status for result in results}
     assert statuses["tpu_sync"] == "unsupported"
     assert statuses.get("standard") == ("ok" if baselines else None)
+
+
+@pytest.mark.parametrize("error", [RunError("no such library"), ImportError("a missing\nsymbol")])
+def test_an_engine_that_fails_to_open_costs_no_other_its_result(error, monkeypatch):
+    def refuse(*_):
+        raise error
+
+    monkeypatch.setattr(NativeDma, "__init__", refuse)
+    results = dma("numpy")
+    assert [results[engine, "h2d"].status for engine in ("native", "standard")] == ["failed", "ok"]
+    assert results["native", "d2h"].reason in ("no such library", "ImportError: a missing symbol")
+
+
+@pytest.mark.parametrize("sets", [0, 3])
+@pytest.mark.parametrize("direction", ["d2h", "h2d"])
+def test_on_an_accelerator_any_one_copy_that_is_skipped_is_caught(direction, sets, monkeypatch):
+    copy, calls, skipped = getattr(NativeDma, direction), [], None
+
+    def lazy(self, buffer_set):
+        if len(calls) != skipped:
+            copy(self, buffer_set)
+        calls.append(buffer_set)
+
+    monkeypatch.setattr(NativeDma, direction, lazy)
+    fields = {"baselines": False, "num_layers": 1, "rotating_buffer_size": sets}
+    fields["cache_mode"] = "rotate" if sets else "warm"
+    assert not_ok(dma("torch-staged", **fields)) == {}
+    outcomes = []
+    for skipped in range(len(calls)):  # noqa: B007
+        calls.clear()
+        outcomes.append(not_ok(dma("torch-staged", **fields)))
+    # The four iterations' copies are timed. Some of the others are for sets that never run.
+    assert sum(("native", direction) in outcome for outcome in outcomes) >= 4
+    assert sets or all(outcomes)
+    assert {status for outcome in outcomes for status in outcome.values()} == {"corrupt"}
+
+
+def test_on_an_accelerator_the_pattern_never_passes_through_the_host(monkeypatch):
+    for name in ("fill_pattern", "verify_pattern", "poison"):
+        monkeypatch.setattr(_native, name, None)
+    for device_name in ("jax-staged", "torch-moving"):
+        assert not_ok(dma(device_name, baselines=False)) == {}
+
+
+def test_a_case_too_large_for_the_device_is_refused_before_anything_is_allocated(monkeypatch):
+    device = device_named("torch-staged")
+    monkeypatch.setattr(device, "free_bytes", lambda: 16 * 2**30)
+    with pytest.raises(UsageError, match=r"L256/torch.* needs 20\.0 GiB of the memory of .* 16\.0"):
+        run_here(DmaCase(framework="torch", dtype="fp32", num_layers=256), device, "sender")

@@ -66,13 +66,38 @@ def place(mismatch):
     return mismatch.layer, mismatch.block, mismatch.byte
 
 
-def test_a_cache_has_the_shape_and_type_asked_for(cache, dtype):
+def test_a_cache_has_the_shape_and_type_asked_for(device, cache, dtype):
     assert (cache.num_layers, cache.num_blocks) == (LAYERS, 4)
     assert cache.block_bytes == 256 * DTYPE_BYTES[dtype]
     cache.block_set(0).fill(1)
+    expected = NUMPY_DTYPES[dtype].name
+    if not device.addressable:
+        expected = cache.details["stored_as"]
+        assert expected.removeprefix("u") == f"int{8 * DTYPE_BYTES[dtype]}"
     for layer in cache.layers:
         assert tuple(layer.shape) == SHAPE
-        assert str(layer.dtype).removeprefix("torch.") == NUMPY_DTYPES[dtype].name
+        assert str(layer.dtype).removeprefix("torch.") == expected
+
+
+def test_every_device_makes_the_engines_own_pattern(device, cache):
+    expected = _native.BlockCache.allocate(LAYERS, 4, cache.block_bytes)
+    for seed in (0, 2**63 - 1, 2**64 - 1):
+        _native.fill_pattern(expected, seed)
+        cache.block_set(0).fill(seed)
+        for layer in range(LAYERS):
+            assert np.array_equal(read(cache, layer), expected.layer(layer))
+    cache.block_set(0).poison()
+    assert (read(cache, 2) == _native.POISON_BYTE).all()
+
+
+def test_the_verifier_follows_block_lists_and_ignores_other_blocks(device):
+    cache = device.allocate(SHAPE, "bf16", 1, sets=2)
+    blocks = cache.block_set(1)
+    blocks.fill(1)
+    write(cache, 0, read(cache, 0, ids(7, 6)), ids(4, 5))
+    assert blocks.verify(1, ids(3, 2)) is None
+    assert blocks.verify(1, ids(2, 3), ids(1, 3)) is None
+    assert place(blocks.verify(1, ids(2, 3), ids(1, 2)))[:2] == (0, 2)
 
 
 def test_the_verifier_passes_only_this_rounds_pattern(cache):
@@ -145,8 +170,8 @@ def test_nans_keep_their_bits_in_the_blocks_written_and_in_the_others(cache, dty
 
 
 def test_the_framework_sees_what_was_written(device):
-    cache = device.allocate(SHAPE, "fp32", 1)
-    write(cache, 0, np.repeat(np.arange(4, dtype=np.float32), 256).reshape(4, -1).view(np.uint8))
+    cache = device.allocate(SHAPE, "int32", 1)
+    write(cache, 0, np.repeat(np.arange(4, dtype=np.int32), 256).reshape(4, -1).view(np.uint8))
     assert device.download(cache.layers[0] + 1).mean(axis=(1, 2, 3)).tolist() == [1, 2, 3, 4]
 
 

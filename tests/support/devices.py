@@ -11,7 +11,8 @@ from tests.support.needs import missing
 DTYPES = ("bf16", "fp16", "fp32", "int32", "fp8")
 XLA = pytest.param("torch-xla", marks=pytest.mark.xla)
 #: `staged` hides the pointers, which leaves the path that an accelerator's memory takes.
-EVERY_DEVICE = ("numpy", "jax", "jax-staged", "torch", "torch-staged", XLA)
+#: `moving` does so too, and its tensors are written as torch_tpu's are.
+EVERY_DEVICE = ("numpy", "jax", "jax-staged", "torch", "torch-staged", "torch-moving", XLA)
 
 
 def device_named(name):
@@ -23,10 +24,25 @@ def device_named(name):
     if find_spec(framework) is None:
         missing(framework)
     device = open_device(framework, "cpu")
-    if variant == "staged":
+    if variant == "moving":
+        device = _moving_torch()
+    if variant:
         device = copy.copy(device)
         device.addressable = False
     return device
+
+
+def _moving_torch():
+    from raiden_perf.devices.torch_device import TorchDevice, TorchTpuDevice
+    from tests.support.tpu_sync_stand_in.moving_tensor import MovingTensor
+
+    class MovingDevice(TorchDevice):
+        cache_type = TorchTpuDevice.cache_type
+
+        def _zeros(self, shape, dtype):
+            return super()._zeros(shape, dtype).as_subclass(MovingTensor)
+
+    return MovingDevice()
 
 
 def dtypes_of(device):
