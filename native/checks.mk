@@ -10,10 +10,8 @@ CONFIGURE := $(CMAKE) -S . --log-level=WARNING -DCMAKE_TARGET_MESSAGES=OFF
 SANITIZED := $(CONFIGURE) -DRAIDEN_PYTHON=OFF -DCMAKE_CXX_COMPILER=clang++
 # The sanitizers of older compilers cannot cope with a newer kernel's address randomisation.
 RUN_SANITIZED := setarch --addr-no-randomize
-# Where NIXL and Mooncake are installed: outside the checkout, and apart from .venv/.
-PEERS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/raiden-perf/peers
 
-.PHONY: native native-lint native-test bench bench-peers
+.PHONY: native native-lint native-test bench
 
 native: build/native/installed $(BIN)/h2h_benchmark_runner
 
@@ -48,8 +46,4 @@ native-test: | $(SET_UP)
 	$(RUN_SANITIZED) build/tsan/native/engine_tests
 
 bench: native
-	@PYTHONPATH="$(PEERS)" $(BIN)/python -m speed_checks.engine $(ARGS)
-
-bench-peers: | $(SET_UP)
-	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target "$(PEERS)" \
-	    nixl-cu12==1.5.1 mooncake-transfer-engine-non-cuda==0.3.13.post1
+	@$(BIN)/python -m speed_checks.engine $(ARGS)

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 
-from .harness import LOOPBACK, BenchError
+from .commands import LOOPBACK, BenchError
 from .targets import PARTS, Row, missing_peers
 
 _INSIDE = "RAIDEN_PERF_BENCH_NAMESPACE"
@@ -45,6 +45,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m speed_checks.engine", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--congestion-control", default="cubic", help="for all (default: cubic)")
+    parser.add_argument(
+        "--shrink", type=int, choices=[1, 4, 16], default=1, help="divide the blocks, to try it out"
+    )
     arguments = parser.parse_args()
     rows: list[Row] = []
     try:
@@ -56,7 +59,7 @@ def main() -> int:
         for part in arguments.only:
             sys.stdout.flush()
             print(f"Measuring {part}", file=sys.stderr)
-            rows.extend(PARTS[part]())
+            rows.extend(PARTS[part](arguments.shrink))
     except (BenchError, subprocess.SubprocessError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 3

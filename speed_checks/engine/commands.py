@@ -3,37 +3,98 @@
 import json
 import subprocess
 import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 
-from .harness import LOOPBACK, TIMEOUT_S, BenchError, Work
+import psutil
 
+from raiden_perf.model.results import Result, ResultDocument
 
-def _output(*words: object) -> str:
-    command = [str(word) for word in words]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT_S, check=False)
-    if done.returncode:
-        raise BenchError(f"{' '.join(command)} failed: {(done.stderr or done.stdout).strip()}")
-    return done.stdout
-
-
-def raiden_perf_rate(benchmark: str, **flags: object) -> float:
-    """Bytes a second, with every round verified."""
-    words = [f"--{name}={value}" for name, value in flags.items()]
-    command = (sys.executable, "-m", "raiden_perf", "bench", benchmark, "--scatter", "--json")
-    (result,) = json.loads(_output(*command, *words))["results"]
-    if not result["verified"]:
-        raise BenchError(f"{benchmark} is {result['status']}: {result['reason']}")
-    return float(result["value"])
+LOOPBACK = "127.0.0.1"
+_TIMEOUT_S = 300.0
+_WATCH_INTERVAL_S = 0.1
+_SAMPLING = {"budget_s": 0.7, "min_samples": 3, "warmups": 1}
 
 
-def h2h_rate(work: Work, streams: int, samples: int = 20) -> float:
-    return raiden_perf_rate(
-        "h2h",
-        num_layers=1,
-        block_size=work.block_bytes,
-        num_blocks=work.num_blocks,
-        parallelism=streams,
-        iterations=samples,
-    )
+class BenchError(Exception):
+    """A measurement gave no figure."""
+
+
+@dataclass(frozen=True)
+class Work:
+    block_bytes: int
+    num_blocks: int
+
+    @property
+    def nbytes(self) -> int:
+        return self.block_bytes * self.num_blocks
+
+    def shrunk(self, factor: int) -> "Work":
+        return Work(self.block_bytes, max(1, self.num_blocks // factor))
+
+    def __str__(self) -> str:
+        kib = self.block_bytes // 2**10
+        return f"{f'{kib // 2**10} MiB' if kib >= 2**10 else f'{kib} KiB'} × {self.num_blocks}"
+
+
+class PeakMemory:
+    """The highest peak of resident memory among a command's processes."""
+
+    nbytes = 0
+
+    def watch(self, process: psutil.Process) -> None:
+        # getrusage would report this process's own peak, which a child inherits.
+        with suppress(psutil.NoSuchProcess, OSError, IndexError):
+            for each in (process, *process.children(recursive=True)):
+                status = Path(f"/proc/{each.pid}/status").read_text()
+                self.nbytes = max(self.nbytes, 1024 * int(status.split("VmHWM:")[1].split()[0]))
+
+
+def _output(*words: object, watch: Callable[[psutil.Process], None] | None = None) -> str:
+    command, deadline = [str(word) for word in words], time.monotonic() + _TIMEOUT_S
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True) as process:
+        while time.monotonic() < deadline:
+            with suppress(subprocess.TimeoutExpired):
+                output, errors = process.communicate(
+                    timeout=_WATCH_INTERVAL_S if watch else _TIMEOUT_S
+                )
+                if process.returncode:
+                    raise BenchError(f"{' '.join(command)} failed: {(errors or output).strip()}")
+                return output
+            if watch:
+                watch(psutil.Process(process.pid))
+        process.kill()
+    raise BenchError(f"{' '.join(command)} gave no result in {_TIMEOUT_S:g} s")
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key} = {_toml(each)}" for key, each in value.items()) + "}"
+    return json.dumps(value)
+
+
+def bench(
+    benchmark: str, cases: Sequence[Mapping[str, object]], memory: PeakMemory | None = None
+) -> tuple[Result, ...]:
+    """A result for each case, in one layer of shuffled blocks. One that is not `ok` is an error."""
+    common = {"benchmark": benchmark, "num_layers": 1, "scatter": True}
+    tables = ", ".join(_toml({**common, **case}) for case in cases)
+    with tempfile.NamedTemporaryFile("w", suffix=".toml") as suite:
+        print(f"sampling = {_toml(_SAMPLING)}\ncases = [{tables}]", file=suite, flush=True)
+        command = (sys.executable, "-m", "raiden_perf", "bench", benchmark.replace("_", "-"))
+        flags = ("--suite", suite.name, "--json")
+        output = _output(*command, *flags, watch=memory.watch if memory else None)
+    return ResultDocument.model_validate_json(output).results
+
+
+def rate(result: Result) -> float:
+    assert result.value is not None
+    return result.value
 
 
 def iperf3_rate(work: Work, streams: int) -> float:

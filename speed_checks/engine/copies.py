@@ -14,7 +14,7 @@ import numpy as np
 
 from raiden_perf import _native
 
-from .harness import BenchError, Work
+from .commands import BenchError, Work
 
 _ROUNDS = 9
 _CORES = len(os.sched_getaffinity(0))

@@ -1,24 +1,28 @@
 """The engine's targets. Each is a ratio within one run, with every side at its best setting."""
 
-import importlib.util
 import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Literal
+from importlib.util import find_spec
 
-from . import drivers
-from .commands import h2h_rate, iperf3_rate, raiden_perf_rate
+from raiden_perf.engines import engine_type
+
+from .commands import PeakMemory, Work, bench, iperf3_rate, rate
 from .copies import Copy
-from .harness import Driver, Setting, Work, measure
 
 KIB, MIB = 2**10, 2**20
-_CORES = len(os.sched_getaffinity(0))
-_STREAMS = sorted({1, 2, 4, min(_CORES, 16)})
-_MODULES = {"NIXL": "nixl_cu12", "Mooncake": "mooncake", "gloo": "torch", "JAX": "jax"}
+_CORES = min(len(os.sched_getaffinity(0)), 16)
+_STREAMS = sorted({1, _CORES})
+#: Each engine, with the streams to try. Mooncake's lanes wait for each answer, so more do better.
+_ENGINES = {"native": _STREAMS, "nixl": _STREAMS, "gloo": _STREAMS, "mooncake": [max(4, _CORES)]}
+#: What the engines' shortest transfers need.
+_LOW_LATENCY: dict[str, dict[str, object]] = {
+    "native": {"busy_poll": True},
+    "nixl": {"options": {"verb": "write"}},
+}
 
 
 @dataclass(frozen=True)
@@ -45,50 +49,15 @@ class Row:
 
 
 def missing_peers() -> list[str]:
-    absent = [name for name, module in _MODULES.items() if not importlib.util.find_spec(module)]
+    modules = {name: engine_type(name).modules for name in _ENGINES}
+    absent = [name for name, each in modules.items() if each and not any(map(find_spec, each))]
     return absent if shutil.which("iperf3") else [*absent, "iperf3"]
 
 
-def _settings(work: Work) -> Iterator[tuple[str, Setting]]:
-    ways: list[tuple[str, type[Driver], Literal["push", "pull"]]] = [
-        ("NIXL", drivers.Nixl, "pull"),
-        ("NIXL", drivers.Nixl, "push"),
-        ("Mooncake", drivers.Mooncake, "pull"),
-        ("Mooncake", drivers.Mooncake, "push"),
-    ]
-    # With more messages than this, both are several times faster when the blocks are packed.
-    if work.num_blocks <= 4096:
-        ways += [("gloo", drivers.Gloo, "pull"), ("JAX", drivers.Jax, "pull")]
-    if work.num_blocks > 1:
-        ways += [("gloo", drivers.GlooPacked, "pull"), ("JAX", drivers.JaxPacked, "pull")]
-    for name, driver, direction in ways:
-        for streams in _STREAMS if work.num_blocks > 1 else [1]:
-            if name not in missing_peers():
-                yield name, Setting(driver, direction, streams)
-
-
-def _figure(work: Work, rate: float) -> str:
+def _figure(work: Work, bytes_per_s: float) -> str:
     if work.num_blocks == 1:
-        return f"{work.nbytes / rate * 1e6:.1f} µs"
-    return f"{rate / 1e9:.2f} GB/s"
-
-
-def _best(work: Work, name: str, trials: dict[str, Callable[[], float]]) -> float:
-    rates = {setting: trial() for setting, trial in trials.items()}
-    setting = max(rates, key=rates.__getitem__)
-    print(f"  {name:12} {_figure(work, rates[setting]):>11}  {setting}", file=sys.stderr)
-    return rates[setting]
-
-
-def _harness_rate(setting: Setting, work: Work) -> float:
-    return work.nbytes / measure(setting, work).seconds
-
-
-def _library_rates(work: Work) -> dict[str, float]:
-    trials: dict[str, dict[str, Callable[[], float]]] = {}
-    for name, setting in _settings(work):
-        trials.setdefault(name, {})[str(setting)] = partial(_harness_rate, setting, work)
-    return {name: _best(work, name, settings) for name, settings in trials.items()}
+        return f"{work.nbytes / bytes_per_s * 1e6:.1f} µs"
+    return f"{bytes_per_s / 1e9:.2f} GB/s"
 
 
 def _compare(label: str, work: Work, ours: float, others: dict[str, float], least: float) -> Row:
@@ -99,74 +68,93 @@ def _compare(label: str, work: Work, ours: float, others: dict[str, float], leas
     return Row(label, _figure(work, ours), against, ours / others[name], least)
 
 
-def _by_streams(rate: Callable[[Work, int], float], work: Work) -> dict[str, Callable[[], float]]:
-    return {f"streams: {streams}": partial(rate, work, streams) for streams in _STREAMS}
+def _h2h_case(work: Work, **fields: object) -> dict[str, object]:
+    return {"block_size": work.block_bytes, "num_blocks": work.num_blocks, **fields}
 
 
-def throughput(label: str, work: Work, least: float, iperf3_least: float = 0) -> Iterator[Row]:
-    ours = _best(work, "raiden-perf", _by_streams(h2h_rate, work))
-    if iperf3_least:
-        trials = {} if "iperf3" in missing_peers() else _by_streams(iperf3_rate, work)
-        iperf3 = {"iperf3": _best(work, "iperf3", trials)} if trials else {}
-        yield _compare(label, work, ours, iperf3, iperf3_least)
-    yield _compare(label, work, ours, _library_rates(work), least)
+def _read_case(work: Work, **fields: object) -> dict[str, object]:
+    return {"dtype": "fp32", "shape": [work.num_blocks, work.block_bytes // 4], **fields}
 
 
-def latency() -> Iterator[Row]:
+def _best_rates(
+    works: Sequence[Work], settings: Mapping[str, Sequence[Mapping[str, object]]]
+) -> dict[Work, dict[str, float]]:
+    """For each work, each installed engine's rate at the best of its settings."""
+    best: dict[Work, dict[str, float]] = {work: {} for work in works}
+    absent = missing_peers()
+    for engine in (name for name in settings if name not in absent):
+        trials = [(work, setting) for work in works for setting in settings[engine]]
+        results = bench("h2h", [_h2h_case(work, engine=engine, **each) for work, each in trials])
+        for (work, _), result in zip(trials, results, strict=True):
+            best[work][engine] = max(best[work].get(engine, 0), rate(result))
+            print(
+                f"  {engine:9}{_figure(work, rate(result)):>11}  {result.case_name}",
+                file=sys.stderr,
+            )
+    return best
+
+
+def throughput(shrink: int) -> Iterator[Row]:
+    targets = {Work(MIB, 256): 1.3, Work(64 * KIB, 4096): 2, Work(4 * KIB, 32768): 2.5}
+    works = [work.shrunk(shrink) for work in targets]
+    settings = {name: [{"parallelism": count} for count in each] for name, each in _ENGINES.items()}
+    rates = _best_rates(works, settings)
+    iperf3 = {}
+    if shutil.which("iperf3"):
+        iperf3["iperf3"] = max(iperf3_rate(works[0], streams) for streams in _STREAMS)
+    yield _compare(f"h2h, {works[0]}", works[0], rates[works[0]]["native"], iperf3, 1.15)
+    for work, least in zip(works, targets.values(), strict=True):
+        yield _compare(f"h2h, {work}", work, rates[work].pop("native"), rates[work], least)
+
+
+def latency(shrink: int) -> Iterator[Row]:
     work = Work(4 * KIB, 1)
-    settings = (Setting(drivers.Native, "pull", 1), Setting(drivers.Native, "push", 1))
-    trials: dict[str, Callable[[], float]] = {
-        str(setting): partial(_harness_rate, setting, work) for setting in settings
-    }
-    ours = _best(work, "raiden-perf", trials)
-    nixl = {name: rate for name, rate in _library_rates(work).items() if name == "NIXL"}
-    yield _compare("h2h, one 4 KiB block", work, ours, nixl, 1)
+    rates = _best_rates([work], {name: [fields] for name, fields in _LOW_LATENCY.items()})[work]
+    yield _compare("h2h, one 4 KiB block", work, rates.pop("native"), rates, 1)
 
 
-def host_copies() -> Iterator[Row]:
-    for label, num_layers, work, scattered, least in (
-        ("64 layers × 8 MiB", 64, Work(MIB, 8), False, 1.3),
-        ("scattered 64 KiB", 1, Work(64 * KIB, 4096), True, 1.8),
-        ("scattered 4 KiB", 1, Work(4 * KIB, 65536), True, 3),
+def host_copies(shrink: int) -> Iterator[Row]:
+    for label, num_layers, full_size, scattered, least in (
+        ("64 layers of", 64, Work(MIB, 8), False, 1.3),
+        ("scattered", 1, Work(64 * KIB, 4096), True, 1.8),
+        ("scattered", 1, Work(4 * KIB, 65536), True, 3),
     ):
+        work = full_size.shrunk(shrink)
         rates = Copy(num_layers, work, scattered).rates()
-        yield _compare(f"host copy, {label}", work, rates.pop("native"), rates, least)
+        yield _compare(f"host copy, {label} {work}", work, rates.pop("native"), rates, least)
 
 
-def shaped_link() -> Iterator[Row]:
-    work, queue = Work(MIB, 256), ["tc", "qdisc", "replace", "dev", "lo", "root"]
+def shaped_link(shrink: int) -> Iterator[Row]:
+    work, queue = Work(MIB, 256).shrunk(shrink), ["tc", "qdisc", "replace", "dev", "lo", "root"]
     subprocess.run([*queue, "tbf", "rate", "8gbit", "burst", "2mb", "latency", "20ms"], check=True)
     try:
-        h2h = h2h_rate(work, 1, samples=10)
-        read = raiden_perf_rate("d2d-read", num_layers=1, shape="256,512,512", iterations=10)
+        (h2h,) = bench("h2h", [_h2h_case(work)])
+        (read,) = bench("d2d_read", [_read_case(work)])
     finally:
         subprocess.run(["tc", "qdisc", "delete", "dev", "lo", "root"], check=True)
-    yield _compare("d2d-read at 8 Gbit/s", work, read, {"h2h": h2h}, 0.96)
+    yield _compare("d2d-read at 8 Gbit/s", work, rate(read), {"h2h": rate(h2h)}, 0.96)
 
 
-def memory() -> Iterator[Row]:
-    small, large = Work(MIB, 192), Work(MIB, 1920)
-    setting = Setting(drivers.NativeRead, "pull", 2)
-    rounds = [(measure(setting, small), measure(setting, large)) for _ in range(3)]
-    before, after = sorted(rounds, key=lambda pair: pair[1].seconds / pair[0].seconds)[1]
-    yield Row(
-        "memory beyond cache and slots, 1920 MiB read",
-        f"{after.overhead_bytes / MIB:.1f} MiB",
-        f"192 MiB read, {before.overhead_bytes / MIB:.1f} MiB",
-        after.overhead_bytes / before.overhead_bytes,
-        0,
-        1.1,
-    )
-    rate_before, rate_after = small.nbytes / before.seconds, large.nbytes / after.seconds
-    against = f"192 MiB read, {_figure(small, rate_before)}"
-    ratio = rate_after / rate_before
-    yield Row("rate of a 1920 MiB read", _figure(large, rate_after), against, ratio, 0.85, 1.15)
+def _read_with_overhead(work: Work) -> tuple[float, float]:
+    """A read's rate, and the MiB that a side has beside its cache."""
+    peak = PeakMemory()
+    (result,) = bench("d2d_read", [_read_case(work, parallelism=2)], peak)
+    return rate(result), (peak.nbytes - work.nbytes) / MIB
 
 
-PARTS: dict[str, Callable[[], Iterator[Row]]] = {
-    "1MiB": partial(throughput, "h2h, 1 MiB × 256", Work(MIB, 256), 1.3, iperf3_least=1.15),
-    "64KiB": partial(throughput, "h2h, 64 KiB × 4096", Work(64 * KIB, 4096), 2),
-    "4KiB": partial(throughput, "h2h, 4 KiB × 32768", Work(4 * KIB, 32768), 2.5),
+def memory(shrink: int) -> Iterator[Row]:
+    small, large = Work(MIB, 192).shrunk(shrink), Work(MIB, 1920).shrunk(shrink)
+    (small_rate, small_mib), (large_rate, large_mib) = map(_read_with_overhead, (small, large))
+    work, against = f"{large.num_blocks} MiB read", f"{small.num_blocks} MiB read"
+    sizes = (f"{large_mib:.1f} MiB", f"{against}, {small_mib:.1f} MiB")
+    yield Row(f"memory beyond the cache, {work}", *sizes, large_mib / small_mib, 0, 1.1)
+    rates = (_figure(large, large_rate), f"{against}, {_figure(small, small_rate)}")
+    yield Row(f"rate of a {work}", *rates, large_rate / small_rate, 0.85, 1.15)
+
+
+#: Each takes the factor by which to shrink its work.
+PARTS: dict[str, Callable[[int], Iterator[Row]]] = {
+    "throughput": throughput,
     "latency": latency,
     "copy": host_copies,
     "shaped": shaped_link,
