@@ -8,11 +8,12 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from raiden_perf.model.cases import find_case_type
+from raiden_perf.model.software import Software, changes_between
 from raiden_perf.model.suites import bundled_suites
 from raiden_perf.regression.steps import LOOK_BACK_NIGHTS
 from raiden_perf.store import verdicts
 from raiden_perf.store.alerts import AlertRow, read_alerts
-from raiden_perf.store.results import read_environment
+from raiden_perf.store.results import read_environment, read_software
 from raiden_perf.store.runs import get_run
 from raiden_perf.store.triage import Decision, read_decisions
 from raiden_perf.store.verdict_rows import Measurement
@@ -59,7 +60,7 @@ def alert_details(connection: sa.Connection, alert: AlertRow) -> AlertDetails:
         ],
         others=[other.id for other in together if other.id != alert.id],
         environment_changes=_environment_changes(connection, good, bad),
-        command=_command(connection, alert, bad),
+        command=_command(connection, alert, good, bad),
         decisions=read_decisions(connection, alert_id=alert.id),
     )
 
@@ -91,18 +92,28 @@ def _is_news(key: str, old: object, new: object) -> bool:
     return old != new and not key.startswith("load.")
 
 
-def _command(connection: sa.Connection, alert: AlertRow, bad: Measurement) -> str:
+def _software(connection: sa.Connection, *nights: Measurement) -> list[Software]:
+    found = read_software(connection, [night.id for night in nights])
+    return [found[night.id] for night in nights]
+
+
+def _command(
+    connection: sa.Connection, alert: AlertRow, good: Measurement | None, bad: Measurement
+) -> str:
     """Two builds in turns if the build changed, else the case alone, to run on the pool's hosts."""
     run = get_run(connection, bad.run_id)
     if run is None or run.kind != "nightly" or not find_case_type(alert.benchmark):
         return ""
     # The engine is left out: a framework's own copy is measured by another engine's case.
     label = "/".join(part for part in (alert.benchmark, alert.case_name, alert.framework) if part)
+    ending = "/" if alert.engine else ""
     # A run keeps only its suite's name, so the user has to supply the folder of a file.
     suite = run.suite if run.suite in bundled_suites() else f"{run.suite}.toml"
     # Pools that ran different suites each ran their own, which is what `compare` picks too.
-    case = [*([] if ", " in run.suite else ["--suite", suite]), "--filter", f"{label}/"]
+    case = [*([] if ", " in run.suite else ["--suite", suite]), "--filter", label + ending]
     against = alert.last_good_build or alert.first_bad_build
+    if good and not changes_between(*_software(connection, good, bad)):
+        against = alert.first_bad_build
     if against != alert.first_bad_build or "--suite" not in case:
         builds = ["--build", alert.first_bad_build, "--against", against]
         return shlex.join(["raiden-perf", "compare", *builds, "--pool", alert.pool, *case])

@@ -135,6 +135,7 @@ async function seriesPage(name) {
         ["Floor", value(series.floor)],
         ["Share of its ceiling", read?.share && share(read.share)],
       ]),
+      series.subject_name && note(`Measured ${series.subject_name} ${series.subject_version}`),
       series.reason && h("p", { class: "reason" }, series.reason),
       series.rerun_reason && h("p", {}, series.rerun_reason),
     ),
