@@ -66,7 +66,7 @@ def ingest(connection: sa.Connection, batch: Batch, document: ResultDocument) ->
     details: dict[int, dict[str, Any]] = {}
     for reported in results:
         parameters = {"pool": batch.pool, **reported.slot.model_dump()}
-        known = [_KnownSeries(*row) for row in connection.execute(_SERIES_OF_SLOT, parameters)]
+        known = [_KnownSeries._make(row) for row in connection.execute(_SERIES_OF_SLOT, parameters)]
         result = _in_stored_unit(reported, batch.pool, known)
         old_id, old_status = stored.get(result.slot, (None, None))
         if old_status and _RANKS.index(result.status) <= _RANKS.index(old_status):
