@@ -29,6 +29,8 @@ x-airflow: &airflow
   # A detached worker's supervisor needs a first process that reaps it.
   init: true
   restart: unless-stopped
+  # The team's own variables, such as a destination's URL or a cloud's credentials.
+  env_file: [{ path: airflow.env, required: false }]
   environment: *environment
   volumes:
     - state:/var/lib/raiden-perf
@@ -112,11 +114,13 @@ services:
       RAIDEN_PERF_DB_HOST: postgres:5432
       RAIDEN_PERF_DB_NAME: telemetry
     volumes:
+      - grafana:/var/lib/grafana
       - ./grafana/provisioning:/etc/grafana/provisioning:ro
     ports: ["127.0.0.1:3000:3000"]
     depends_on:
       grafana-role: { condition: service_completed_successfully }
 
 volumes:
+  grafana:
   postgres:
   state:

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.full
 
 @pytest.fixture
 def folder(tmp_path):
-    private = shutil.ignore_patterns(".env", "config")
+    private = shutil.ignore_patterns("*.env", "config")
     return shutil.copytree(CHECKOUT / "docker", tmp_path / "docker", ignore=private)
 
 
@@ -49,3 +49,14 @@ def test_services_are_not_root_listen_on_loopback_and_find_their_files(folder):
         assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", []))
         binds = [volume for volume in service["volumes"] if volume["type"] == "bind"]
         assert all((folder / volume["source"]).exists() for volume in binds)
+
+
+def test_airflow_gets_the_teams_variables_and_grafana_keeps_its_data(folder):
+    subprocess.run([folder / "make-env"], check=True)
+    (folder / "airflow.env").write_text("SLACK_URL=slack://a/b/c\n")
+    services = json.loads(compose(folder).stdout)["services"]
+    for service in services.values():
+        url = service["environment"].get("SLACK_URL")
+        assert url == ("slack://a/b/c" if "build" in service else None)
+    kinds = {volume["target"]: volume["type"] for volume in services["grafana"]["volumes"]}
+    assert kinds["/var/lib/grafana"] == "volume"

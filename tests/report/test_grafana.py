@@ -24,6 +24,10 @@ def test_everything_reads_the_provisioned_source():
     assert {each["datasource"]["uid"] for each in readers} == {SOURCES["datasources"][0]["uid"]}
 
 
+def test_the_source_leaves_a_teams_own_default_alone():
+    assert [source["isDefault"] for source in SOURCES["datasources"]] == [False]
+
+
 @pytest.mark.full
 def test_last_night_is_fine_only_while_every_pool_is_fresh_whole_and_judged(postgres_url):
     def outcome():

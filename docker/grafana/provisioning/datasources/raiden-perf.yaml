@@ -6,7 +6,8 @@ datasources:
     type: postgres
     url: $RAIDEN_PERF_DB_HOST
     user: raiden_grafana
-    isDefault: true
+    # Grafana does not start with two defaults, and a team's own has one already.
+    isDefault: false
     editable: false
     jsonData:
       database: $RAIDEN_PERF_DB_NAME
