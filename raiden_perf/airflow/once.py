@@ -1,5 +1,6 @@
 """Running one of the DAGs once, from a command."""
 
+import contextlib
 import os
 import shutil
 from pathlib import Path
@@ -8,7 +9,7 @@ from raiden_perf.airflow.processes import airflow_environment, interruptible, ru
 from raiden_perf.errors import RunError
 from raiden_perf.model.config import LoadedConfig
 from raiden_perf.model.requests import Request
-from raiden_perf.operations import watchdog
+from raiden_perf.operations.cleanup import Cleanup, clean_up_after, prune_builds
 from raiden_perf.pipeline import drivers
 from raiden_perf.pipeline.context import run_dir
 from raiden_perf.pipeline.progress import log_progress
@@ -21,33 +22,40 @@ AIRFLOW_LOG = "airflow.log"
 def run_once(store: Store, config: LoadedConfig, config_file: Path | None, request: Request) -> str:
     """Return the run's id. However it ends, the run is closed and its hosts are given back."""
     # What earlier runs have left would keep this one waiting, and there may be no watchdog.
-    for trouble in watchdog.reclaim(store):
-        log_progress("", f"warning: {trouble}")
+    Cleanup(store, config_file).reclaim_and_warn()
     with interruptible(), drivers.new_driver() as driver:
         cause = "Airflow stopped before the run had ended"
         try:
-            _run_dag(driver, config_file, request)
+            with airflow_environment(driver.folder / "airflow", driver, config_file) as variables:
+                _run_dag(driver, variables, request)
         except KeyboardInterrupt:
             cause = "it was interrupted"
+            driver.note_cause(cause)
             log_progress("", "interrupted: stopping the workers and releasing the hosts")
         run_ids = driver.run_ids()
         log_file = (run_dir(run_ids[0]) if run_ids else home_dir() / "logs") / AIRFLOW_LOG
-        log_file.parent.mkdir(parents=True, exist_ok=True)
-        shutil.move(driver.folder / AIRFLOW_LOG, log_file)
-        watchdog.abandon_runs(store, driver, cause)
+        # A log that cannot be kept must not keep the hosts.
+        with contextlib.suppress(OSError):
+            log_file.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(driver.folder / AIRFLOW_LOG, log_file)
+        clean_up_after(store, config_file, driver, cause)
     if not run_ids:
         raise RunError(f"the run did not begin: {cause}; see {log_file}")
-    watchdog.prune_builds(store, config)
+    # Another run's unreadable row must not cost this one its outcome.
+    pruning = Cleanup(store, config_file)
+    with pruning.trying_to("remove old builds"):
+        prune_builds(store, config)
+    pruning.warn()
     return run_ids[0]
 
 
-def _run_dag(driver: drivers.Driver, config_file: Path | None, request: Request) -> None:
+def _run_dag(driver: drivers.Driver, variables: dict[str, str], request: Request) -> None:
     # Airflow gets a database that lasts for this run: in a shared one, a scheduler would take
     # the run's tasks for its own. All that matters afterwards is in our store.
-    airflow_home = driver.folder / "airflow"
-    environment = airflow_environment(airflow_home, driver, config_file) | {
-        "AIRFLOW_CONFIG": str(airflow_home / "airflow.cfg"),
-        "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{airflow_home / 'airflow.db'}",
+    airflow_home = variables["AIRFLOW_HOME"]
+    environment = variables | {
+        "AIRFLOW_CONFIG": f"{airflow_home}/airflow.cfg",
+        "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{airflow_home}/airflow.db",
         "AIRFLOW__CORE__EXECUTOR": "LocalExecutor",
     }
     params_file = driver.folder / "params.json"

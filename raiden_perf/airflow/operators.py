@@ -1,20 +1,28 @@
-"""Airflow tasks that take the pipeline's steps, and hold no slot while a step waits."""
+"""Airflow tasks that take the pipeline's steps, and give up their slot for a long wait."""
 
-import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
 from airflow.sdk import BaseOperator, BaseSensorOperator, Context
 from airflow.sdk.exceptions import AirflowFailException
-from airflow.triggers.base import BaseTrigger, TriggerEvent
 
+from raiden_perf.airflow.states import task_states
+from raiden_perf.airflow.triggers import PollTrigger
 from raiden_perf.errors import RaidenPerfError
 from raiden_perf.pipeline.progress import Waiting, log_progress, poll_interval_s
 
 _POOL_NAME = "{{ task.target['pool'] }}"
+#: Waking a task takes about this long, so a shorter wait is spent in the task.
+_SHORTEST_DEFERRAL_S = 5
+#: Finished cases are fetched at this interval.
+_LONGEST_DEFERRAL_S = 30
+#: After this long a task lets others have its slot, however short its waits are.
+_LONGEST_TURN_S = 60
+
+STOPPED = "it was stopped in Airflow"
 
 
 @contextlib.contextmanager
@@ -42,8 +50,16 @@ def _take(step: str, target: dict[str, str]) -> Waiting | None:
         return take_step(step, target["run"], target["pool"])
 
 
+def _is_this_machine(target: dict[str, str]) -> bool:
+    from raiden_perf.pipeline.context import PoolRun
+    from raiden_perf.store import open_store
+
+    with retry_only_if_it_may_help(), open_store() as store:
+        return PoolRun.load(store, target["run"], target["pool"]).settings.is_this_machine
+
+
 class StepOperator(BaseOperator):
-    """One step for one pool. While it waits, the triggerer repeats it."""
+    """One step for one pool, repeated until it has nothing to wait for."""
 
     template_fields = ("target",)
 
@@ -52,32 +68,37 @@ class StepOperator(BaseOperator):
         self.step = step
         self.target = target
 
-    def execute(self, context: Context, event: object = None) -> None:
-        # The step's outcome is in the store, so after the wait it is simply taken once more.
-        if _take(self.step, self.target):
-            self.defer(trigger=StepTrigger(self.step, dict(self.target)), method_name="execute")
+    def execute(self, context: Context, event: dict[str, Any] | None = None) -> None:
+        woken_at_s = time.time()
+        started_at_s = (event or {}).get("started_at_s", woken_at_s)
+        if self.is_teardown and not event:
+            self._note_if_stopped(context)
+        # Starting a task takes processor time from workers on the same machine.
+        keeps_slot = _is_this_machine(self.target)
+        while waiting := _take(self.step, self.target):
+            log_progress(self.target["pool"], waiting.detail)
+            now_s = time.time()
+            interval_s = poll_interval_s(waiting, now_s - started_at_s)
+            is_long = interval_s >= _SHORTEST_DEFERRAL_S or now_s - woken_at_s > _LONGEST_TURN_S
+            if is_long and not keeps_slot:
+                elapsed_s = waiting.elapsed_s or now_s - started_at_s
+                due_at_s = now_s + min(elapsed_s / 8, _LONGEST_DEFERRAL_S)
+                self.defer(trigger=PollTrigger(started_at_s, due_at_s), method_name="execute")
+            time.sleep(interval_s)
 
+    def _note_if_stopped(self, context: Context) -> None:
+        """Marking a DAG run skips all but its teardowns, and is slow to end the running task.
 
-class StepTrigger(BaseTrigger):
-    """Repeats a step until it has nothing to wait for."""
+        That task would take the end of its workers for a fault, and start them again.
+        """
+        from raiden_perf.operations.cleanup import note_abandoned
+        from raiden_perf.pipeline.context import PoolRun
+        from raiden_perf.store import open_store
 
-    def __init__(self, step: str, target: dict[str, str]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.step = step
-        self.target = target
-
-    def serialize(self) -> tuple[str, dict[str, Any]]:
-        return f"{__name__}.StepTrigger", {"step": self.step, "target": self.target}
-
-    async def run(self) -> AsyncIterator[TriggerEvent]:
-        started_s = time.monotonic()
-        try:
-            while waiting := await asyncio.to_thread(_take, self.step, self.target):
-                log_progress(self.target["pool"], waiting.detail)
-                await asyncio.sleep(poll_interval_s(waiting, time.monotonic() - started_s))
-        except Exception as error:
-            self.log.warning("%s: %s", self.step, error)
-        yield TriggerEvent({"step": self.step})
+        if "skipped" in task_states(context, self.downstream_task_ids).values():
+            with retry_only_if_it_may_help(), open_store() as store:
+                work = PoolRun.load(store, self.target["run"], self.target["pool"])
+                note_abandoned(work, STOPPED)
 
 
 class StepSensor(BaseSensorOperator):

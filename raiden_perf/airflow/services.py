@@ -11,7 +11,7 @@ from pathlib import Path
 
 from raiden_perf.airflow.processes import airflow_environment, end, interruptible, running
 from raiden_perf.errors import RunError, UsageError
-from raiden_perf.operations import watchdog
+from raiden_perf.operations.cleanup import Cleanup, clean_up_after
 from raiden_perf.pipeline import drivers
 from raiden_perf.pipeline.progress import log_progress
 from raiden_perf.pipeline.tokens import keep_secret
@@ -48,15 +48,19 @@ def serve(
 ) -> None:
     """Return after Ctrl-C, with every process ended and every lease released."""
     _check_port(port)
-    watchdog.reclaim(store)
-    with interruptible(), drivers.new_driver() as driver:
-        environment = _settings(port) | airflow_environment(airflow_home(), driver, config_file)
+    Cleanup(store, config_file).reclaim_and_warn()
+    with (
+        interruptible(),
+        drivers.new_driver() as driver,
+        airflow_environment(airflow_home(), driver, config_file) as variables,
+    ):
+        environment = _settings(Path(variables["AIRFLOW_HOME"]), port) | variables
         try:
             _run_components(environment, driver, port, on_ready)
         except KeyboardInterrupt:
             pass
         finally:
-            watchdog.abandon_runs(store, driver, "`raiden-perf up` was stopped")
+            clean_up_after(store, config_file, driver, "`raiden-perf up` was stopped")
 
 
 def _run_components(
@@ -86,8 +90,7 @@ def _run_components(
             end(list(components.values()))
 
 
-def _settings(port: int) -> dict[str, str]:
-    home = airflow_home()
+def _settings(home: Path, port: int) -> dict[str, str]:
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     # Airflow would print a password of its own making into its log.
     passwords = home / "passwords.json"
@@ -104,7 +107,7 @@ def _settings(port: int) -> dict[str, str]:
         "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": f"{USER}:admin",
         "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(passwords),
         "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "False",
-        # No task holds a slot while it waits, so a few are enough.
+        # Only a `local` pool holds a slot for long, so a few are enough.
         "AIRFLOW__CORE__PARALLELISM": "4",
         # The local pool measures on this machine, so Airflow should be quiet on it.
         "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "300",

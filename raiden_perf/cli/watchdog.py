@@ -1,9 +1,12 @@
 """`raiden-perf watchdog`."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 
 import typer
 
+from raiden_perf.airflow.processes import home_variables
 from raiden_perf.airflow.services import airflow_home
 from raiden_perf.cli.common import ConfigOption, stderr
 from raiden_perf.cli.running import showing_progress
@@ -16,11 +19,19 @@ def watchdog(config: ConfigOption = None) -> None:
 
     It needs no Airflow, and prints nothing when all is well, so it suits cron.
     """
-    if airflow_home().is_dir():
-        # Where the connections are that were entered in the UI of `raiden-perf up`.
-        os.environ.setdefault("AIRFLOW_HOME", str(airflow_home()))
-    with showing_progress():
+    with showing_progress(), _connections_of_up():
         troubles = run_watchdog(config)
     for trouble in troubles:
         stderr.print(trouble)
     raise typer.Exit(ExitStatus.FAILED if troubles else ExitStatus.OK)
+
+
+@contextlib.contextmanager
+def _connections_of_up() -> Iterator[None]:
+    """Let Airflow find the connections that were entered in the UI of `raiden-perf up`."""
+    if "AIRFLOW_HOME" in os.environ or not airflow_home().is_dir():
+        yield
+        return
+    with home_variables(airflow_home()) as variables:
+        os.environ.update(variables | os.environ)
+        yield

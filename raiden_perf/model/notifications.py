@@ -6,16 +6,17 @@ from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_v
 
 from raiden_perf.model.base import Model
 
-EventKind = Literal["incident", "recovery", "failed_night", "stale_pool"]
+EventKind = Literal[
+    "incident", "recovery", "failed_night", "stale_pool", "leaked_host", "pipeline_failure"
+]
 
 
-class Destination(Model):
-    """A chat channel, mailbox or webhook, as an Apprise URL. Such a URL is often a secret."""
+class SecretUrl(Model):
+    """A URL that is often a secret."""
 
     url: SecretStr | None = None
     #: The environment variable that holds the URL, which keeps it out of the file.
     url_env: str | None = None
-    events: tuple[EventKind, ...] = Field(default=get_args(EventKind), min_length=1)
 
     @field_validator("url_env")
     @classmethod
@@ -32,14 +33,24 @@ class Destination(Model):
         return self
 
 
-def _check_table(data: object) -> object:
+class Destination(SecretUrl):
+    """A chat channel, mailbox or webhook, as an Apprise URL."""
+
+    events: tuple[EventKind, ...] = Field(default=get_args(EventKind), min_length=1)
+
+
+def _table(header: str) -> BeforeValidator:
     """The usual message would repeat the value, which here is likely to be a secret URL."""
-    if isinstance(data, str):
-        raise ValueError('must be a table: [notifications.destinations.NAME], with url = "..."')
-    return data
+
+    def check(data: object) -> object:
+        if isinstance(data, str):
+            raise ValueError(f'must be a table: [notifications.{header}], with url = "..."')
+        return data
+
+    return BeforeValidator(check)
 
 
-_TABLE = BeforeValidator(_check_table)
+_TABLE = _table("destinations.NAME")
 
 
 class Notifications(Model):
@@ -51,3 +62,5 @@ class Notifications(Model):
     destinations: Annotated[dict[str, Annotated[Destination, _TABLE]], _TABLE] = Field(
         default_factory=dict
     )
+    #: Fetched after each pass of the watchdog that finds all well, for an outside monitor.
+    heartbeat: Annotated[SecretUrl | None, _table("heartbeat")] = None

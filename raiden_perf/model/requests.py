@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, field_validator
 
 from raiden_perf.model.base import Model
 
@@ -20,6 +20,12 @@ class NightlyRequest(Model):
     build: str | None = None
     filter: tuple[str, ...] | None = None
 
+    @field_validator("filter")
+    @classmethod
+    def _without_blank_lines(cls, texts: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        """Every label holds the empty text, so one blank line would turn the others off."""
+        return tuple(text.strip() for text in texts or () if text.strip()) or None
+
 
 class BuildCheckRequest(NightlyRequest):
     kind: ClassVar[str] = "build_check"
@@ -33,5 +39,5 @@ class BuildCheckRequest(NightlyRequest):
 
 Request = NightlyRequest | BuildCheckRequest
 REQUEST_TYPES: dict[str, type[Request]] = {
-    request.dag_id: request for request in (NightlyRequest, BuildCheckRequest)
+    request.kind: request for request in (NightlyRequest, BuildCheckRequest)
 }

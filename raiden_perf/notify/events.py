@@ -1,4 +1,4 @@
-"""Telling people, once, of new incidents, recoveries, failed nights and stale pools."""
+"""Telling people of each event once, through the outbox."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,17 +6,13 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
-from raiden_perf.errors import ExitStatus
 from raiden_perf.model.config import Config
 from raiden_perf.model.notifications import Destination, EventKind
-from raiden_perf.model.runs import Run
 from raiden_perf.notify import messages
 from raiden_perf.report.dashboard import default_path
 from raiden_perf.report.incidents import read_incidents
 from raiden_perf.report.night import problem_groups
 from raiden_perf.store import Store, outbox
-from raiden_perf.store.tables.judgement import incidents
-from raiden_perf.store.tables.telemetry import planned_slots, runs
 
 
 def notify(store: Store, config: Config) -> list[str]:
@@ -36,7 +32,11 @@ def note_stale_pool(
     store: Store, config: Config, pool: str, last_fresh_at: datetime | None
 ) -> None:
     """Record that a pool is silent, for `notify` to send. The same silence is recorded once."""
-    event = messages.stale_pool(pool, last_fresh_at, _dashboard_url(config))
+    note(store, config, messages.stale_pool(pool, last_fresh_at, _dashboard_url(config)))
+
+
+def note(store: Store, config: Config, event: outbox.Event) -> None:
+    """Record an event, unless its subject is known, for `notify` to send."""
     with store.write() as connection:
         _record(connection, config, event)
 
@@ -44,6 +44,7 @@ def note_stale_pool(
 def destination_problems(config: Config) -> list[str]:
     """What would keep a message from each destination, found without sending one."""
     from raiden_perf.notify.delivery import DeliveryError, check_destination
+    from raiden_perf.notify.heartbeat import check_heartbeat
 
     found = []
     for name, destination in config.notifications.destinations.items():
@@ -51,6 +52,11 @@ def destination_problems(config: Config) -> list[str]:
             check_destination(destination)
         except DeliveryError as error:
             found.append(f"cannot notify {name}: {error}")
+    if config.notifications.heartbeat:
+        try:
+            check_heartbeat(config.notifications.heartbeat)
+        except DeliveryError as error:
+            found.append(f"cannot send the heartbeat: {error}")
     return found
 
 
@@ -70,34 +76,24 @@ def _incident_events(connection: sa.Connection, url: str) -> Iterator[outbox.Eve
     Excluding the nights of a recovery reopens its incident, which is then news once more.
     """
     announced, ended = _times_told(connection, "incident"), _times_told(connection, "recovery")
-    is_known = incidents.c.id.in_(list(announced - ended))
-    # A night judges its series a batch at a time and finds causes last, so wait for its end.
-    running = sa.select(runs.c.id).where(runs.c.kind == "nightly", runs.c.finished_at.is_(None))
-    at_work = sa.select(planned_slots.c.pool).where(planned_slots.c.run_id.in_(running))
-    settled = incidents.c.pool.not_in(at_work)
-    for incident in read_incidents(connection, incidents.c.state == "open", ~is_known, settled):
+    known = list(announced - ended)
+    for incident in read_incidents(connection, outbox.is_unannounced_incident(known)):
         if incident.state == "open":
             yield messages.new_incident(incident, announced[incident.id] + 1, url)
-    for incident in read_incidents(connection, incidents.c.state == "closed", is_known, settled):
+    for incident in read_incidents(connection, outbox.is_ended_incident(known)):
         if any(alert.state == "recovered" for alert in incident.alerts):
             yield messages.recovery(incident, announced[incident.id], url)
 
 
 def _times_told(connection: sa.Connection, kind: EventKind) -> Counter[int]:
-    return Counter(map(messages.incident_of, connection.scalars(outbox.subjects(kind))))
+    return Counter(map(messages.incident_of, outbox.subjects(connection, kind)))
 
 
 def _failed_nights(connection: sa.Connection, url: str) -> Iterator[outbox.Event]:
-    failed = (
-        runs.select()
-        .where(runs.c.kind == "nightly", runs.c.exit_status == int(ExitStatus.FAILED))
-        .where(runs.c.id.not_in(outbox.subjects("failed_night")))
-        .order_by(runs.c.started_at)
-    )
-    for row in connection.execute(failed).mappings().all():
-        problems = problem_groups(connection, row["id"])
+    for run in outbox.unannounced_failed_nights(connection):
+        problems = problem_groups(connection, run.id)
         pools = sorted({group.pool for group in problems})
-        yield messages.failed_night(Run(**row), pools, problems, url)
+        yield messages.failed_night(run, pools, problems, url)
 
 
 def _deliver(store: Store, name: str, destination: Destination) -> str:

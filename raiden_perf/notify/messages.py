@@ -3,6 +3,7 @@
 from collections import Counter
 from datetime import datetime
 
+from raiden_perf.clock import now
 from raiden_perf.model.runs import Run
 from raiden_perf.model.words import counted, minute, percent
 from raiden_perf.report.incidents import Alert, Incident
@@ -74,6 +75,41 @@ def stale_pool(pool: str, last_fresh_at: datetime | None, dashboard_url: str) ->
     return Event("stale_pool", subject, title, _body(lines, page_link(dashboard_url)))
 
 
+def leaked_host(pool: str, lease_id: str, obstacle: str) -> Event:
+    """Each day is another subject."""
+    lines = [
+        f"The hosts of the lease {lease_id} are not released, and may be costing money.",
+        f"Cause: {obstacle}",
+        "The watchdog goes on trying. Mend the cause, or delete them by hand.",
+    ]
+    title = _title(f"Cannot release the hosts of {pool}")
+    return Event("leaked_host", _daily(lease_id), title, _body(lines))
+
+
+def watchdog_trouble(topic: str, troubles: list[str]) -> Event:
+    """Each day is another subject, and so is each topic."""
+    title = _title(f"The watchdog has trouble with {topic}")
+    return Event("pipeline_failure", _daily(topic), title, _body(_first_few(troubles)))
+
+
+def failed_dag_run(dag_id: str, dag_run_id: str, cause: str) -> Event:
+    lines = [f"The DAG run {dag_run_id} could not report its outcome.", f"Cause: {cause}"]
+    title = _title(f"Failure in {dag_id}")
+    return Event("pipeline_failure", _daily(f"{dag_id}/{dag_run_id}"), title, _body(lines))
+
+
+def shortened(body: str, limit: int) -> str:
+    """The start of a body, and its last line if that leaves room, since it may be the link."""
+    start, _, last = body.rpartition("\n")
+    if start and len(last) < limit * 3 // 4:
+        return f"{start[: limit - len(last) - 4]}...\n{last}"
+    return f"{body[: limit - 3]}..."
+
+
+def _daily(subject: str) -> str:
+    return f"{subject}@{now():%Y-%m-%d}"
+
+
 def _alert_lines(alerts: list[Alert]) -> list[str]:
     return _first_few([f"{change_in_words(alert)} {alert.name}" for alert in alerts])
 
@@ -105,5 +141,5 @@ def _title(text: str) -> str:
     return one_line(f"raiden-perf: {text}", 150)
 
 
-def _body(lines: list[str], link: str) -> str:
-    return "\n".join([*(one_line(line, _LINE_LIMIT) for line in lines), link])
+def _body(lines: list[str], *links: str) -> str:
+    return "\n".join([*(one_line(line, _LINE_LIMIT) for line in lines), *links])

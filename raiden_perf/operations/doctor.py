@@ -39,7 +39,7 @@ def check_database() -> tuple[Finding, Deployment | None]:
 
 
 def check_notifications(config: LoadedConfig) -> Iterator[Finding]:
-    advice = "correct it under [notifications.destinations]"
+    advice = "correct it under [notifications]"
     for problem in destination_problems(config):
         yield Finding(check="notifications", level="error", message=problem, advice=advice)
 
@@ -53,8 +53,10 @@ def check_pool(
     database is down. The hosts get the deployment's label, so the watchdog can still find them.
     """
     pool = config.pools[name]
+    if config.owner:
+        deployment = Deployment(id=config.owner, created_at=now())
     if deployment is None and pool.is_billed:
-        message = "not created: without the database, the watchdog could not find them again"
+        message = "not created: without the database or `owner`, the watchdog could not find them"
         return [("", Finding(check="hosts", level="error", message=message))]
     changes = {"attempts": 1, "lease_s": min(pool.lease_s, _LEASE_S)}
     if not pool.is_billed:

@@ -29,6 +29,16 @@ class Driver:
     def run_ids(self) -> list[str]:
         return sorted(path.stem for path in self.folder.glob("*.run"))
 
+    def note_cause(self, cause: str) -> None:
+        """Say why its runs ended, in case someone else must close them."""
+        # A full disk must not keep the hosts.
+        with contextlib.suppress(OSError):
+            (self.folder / "cause").write_text(cause)
+
+    def cause(self) -> str:
+        path = self.folder / "cause"
+        return (path.read_text() if path.exists() else "") or "the command that drove it was killed"
+
     def remove(self) -> None:
         """Call once its runs are closed."""
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -6,9 +6,13 @@ from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
+from raiden_perf.errors import ExitStatus
 from raiden_perf.model.notifications import EventKind
+from raiden_perf.model.runs import Run
 from raiden_perf.store.statements import insert_new
+from raiden_perf.store.tables.judgement import incidents
 from raiden_perf.store.tables.outbox import deliveries, events
+from raiden_perf.store.tables.telemetry import planned_slots, runs
 
 #: Longer than any attempt to send takes.
 CLAIM = timedelta(minutes=5)
@@ -29,9 +33,28 @@ class Delivery:
     event: Event
 
 
-def subjects(kind: EventKind) -> sa.Select[str]:
-    """The query for what the recorded events of a kind are about."""
-    return sa.select(events.c.subject).where(events.c.kind == kind)
+def subjects(connection: sa.Connection, kind: EventKind) -> list[str]:
+    """What the recorded events of a kind are about."""
+    return list(connection.scalars(sa.select(events.c.subject).where(events.c.kind == kind)))
+
+
+def unannounced_failed_nights(connection: sa.Connection) -> list[Run]:
+    announced = sa.select(events.c.subject).where(events.c.kind == "failed_night")
+    query = (
+        runs.select()
+        .where(runs.c.kind == "nightly", runs.c.exit_status == int(ExitStatus.FAILED))
+        .where(runs.c.id.not_in(announced))
+        .order_by(runs.c.started_at)
+    )
+    return [Run(**row) for row in connection.execute(query).mappings()]
+
+
+def is_unannounced_incident(announced_ids: list[int]) -> sa.ColumnElement[bool]:
+    return (incidents.c.state == "open") & incidents.c.id.not_in(announced_ids) & _is_settled()
+
+
+def is_ended_incident(announced_ids: list[int]) -> sa.ColumnElement[bool]:
+    return (incidents.c.state == "closed") & incidents.c.id.in_(announced_ids) & _is_settled()
 
 
 def record(
@@ -76,6 +99,13 @@ def undelivered(connection: sa.Connection) -> list[tuple[str, str, str]]:
         .order_by(events.c.id)
     )
     return [(name, title, error) for name, title, error in connection.execute(query)]
+
+
+def _is_settled() -> sa.ColumnElement[bool]:
+    """A night judges its series a batch at a time and finds causes last, so wait for its end."""
+    running = sa.select(runs.c.id).where(runs.c.kind == "nightly", runs.c.finished_at.is_(None))
+    at_work = sa.select(planned_slots.c.pool).where(planned_slots.c.run_id.in_(running))
+    return incidents.c.pool.not_in(at_work)
 
 
 def _update(delivery: Delivery) -> sa.Update:

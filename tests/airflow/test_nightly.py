@@ -8,7 +8,10 @@ import subprocess
 import psutil
 import pytest
 
+from raiden_perf.airflow.processes import interruptible
+from raiden_perf.model.requests import NightlyRequest
 from raiden_perf.pipeline.drivers import dead_drivers
+from tests.pipeline.webhook import titles, webhook
 from tests.support.cli import COMMAND, cli, cli_process
 from tests.support.pipeline import (
     ENDLESS_CASE,
@@ -29,6 +32,13 @@ from tests.support.pools import site
 from tests.support.waiting import wait_for
 
 full = pytest.mark.full
+
+
+@pytest.fixture
+def home(request, tmp_path, monkeypatch):
+    folder = tmp_path / getattr(request, "param", "home")
+    monkeypatch.setenv("RAIDEN_PERF_HOME", str(folder))
+    return folder
 
 
 @pytest.fixture
@@ -81,7 +91,10 @@ def test_a_much_faster_history_is_a_regression(hosts, sqlite_store, tmp_path, mo
     assert query("SELECT state FROM v_alerts") == [("open",)]
 
 
-def test_one_flipped_byte_is_corrupt(hosts, tmp_path, monkeypatch):
+@pytest.mark.parametrize("home", ["100% of %41 ?$HOME"], indirect=True)
+def test_one_flipped_byte_is_corrupt_whatever_the_state_folder_is_called(
+    hosts, tmp_path, monkeypatch
+):
     configure(tmp_path, monkeypatch, env=running_first(tmp_path, FLIP_A_BYTE))
     done = cli_process("nightly")
     assert done.returncode == 3, done.stderr
@@ -115,15 +128,51 @@ def test_a_killed_sender_is_retried(hosts, tmp_path, monkeypatch):
 
 
 @full
-def test_ctrl_c_releases_the_hosts(hosts, tmp_path, monkeypatch):
-    configure(tmp_path, monkeypatch, [QUICK_CASE, ENDLESS_CASE])
-    with nightly_until(ENDLESS_NAME) as process:
-        family = psutil.Process(process.pid).children(recursive=True)
-        process.send_signal(signal.SIGINT)
-        process.communicate()
+def test_ctrl_c_releases_the_hosts(hosts, tmp_path, monkeypatch, home):
+    with webhook() as hook:
+        chat = {"notifications": {"destinations": {"chat": {"url": hook.url}}}}
+        configure(tmp_path, monkeypatch, [QUICK_CASE, ENDLESS_CASE], extra=chat)
+        with nightly_until(ENDLESS_NAME) as process:
+            family = psutil.Process(process.pid).children(recursive=True)
+            process.send_signal(signal.SIGINT)
+            process.communicate()
+    assert (titles(hook), (home / "report.html").exists()) == (["Failed night on test"], True)
     assert process.returncode == 3
     assert not [member for member in family if is_alive(member)]
     assert statuses() == [(QUICK_NAME, "ok"), (ENDLESS_NAME, "missing")]
+
+
+@full
+def test_a_second_ctrl_c_says_how_to_finish_the_clean_up(
+    hosts, sqlite_store, tmp_path, monkeypatch
+):
+    configure(tmp_path, monkeypatch, [ENDLESS_CASE])
+    with nightly_until("leased") as process:
+        # The clean-up cannot end before the second signal, since it has to write.
+        with sqlite_store.write():
+            process.send_signal(signal.SIGINT)
+            await_line(process, "interrupted")
+            process.send_signal(signal.SIGINT)
+        _, progress = process.communicate()
+    assert (process.returncode, "`raiden-perf watchdog`" in progress) == (3, True)
+    wait_for(lambda: list(dead_drivers()), "the end of the driver's lock")
+    assert cli("watchdog").returncode == 0
+    assert "it was interrupted" in query("SELECT cause FROM runs")[0].cause
+
+
+def test_sigterm_does_not_end_the_clean_up_that_it_began():
+    with interruptible():
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGTERM)
+        signal.raise_signal(signal.SIGTERM)
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+def test_a_blank_filter_does_not_turn_the_others_off(tmp_path, monkeypatch):
+    configure(tmp_path, monkeypatch, [QUICK_CASE, ENDLESS_CASE])
+    plan = cli("nightly", "--dry-run", "--filter", "", "--filter", f" {QUICK_NAME} ").stdout
+    assert (QUICK_NAME in plan, ENDLESS_NAME in plan) == (True, False)
+    assert NightlyRequest(filter=["", " \r"]) == NightlyRequest()
 
 
 @full

@@ -1,15 +1,15 @@
 """Notifications, against HTTP and SMTP servers on loopback."""
 
+import contextlib
 import email
 import email.policy
-import json
 import logging
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import apprise
 import pytest
 from aiosmtpd.controller import Controller
 from apprise.plugins.slack import NotifySlack
@@ -19,49 +19,23 @@ from raiden_perf.errors import UsageError
 from raiden_perf.model.base import parse
 from raiden_perf.model.config import Config
 from raiden_perf.model.limits import Limits
-from raiden_perf.notify.events import destination_problems, note_stale_pool, notify
+from raiden_perf.notify import messages
+from raiden_perf.notify.direct import send_directly
+from raiden_perf.notify.events import destination_problems, note, note_stale_pool, notify
 from raiden_perf.store import outbox
 from raiden_perf.store.runs import finish_run, get_run
+from tests.pipeline.webhook import SECRET, titles, webhook
 from tests.report.histories import CASES, HOSTILE, Nights, failing, measure, slow_wire
 
-SECRET = "s3cr3tT0k3n"
+#: It sends mail as HTML too, and Slack's text as Markdown, and escapes both.
+IS_APPRISE_1 = apprise.__version__.startswith("1.")
 DASHBOARD = "https://airflow.example/raiden-perf/"
 
 
-class Webhook(BaseHTTPRequestHandler):
-    def do_POST(self):
-        message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.on_request()
-        if self.server.status == 200:
-            self.server.messages.append(message)
-        reply = b"ok" if self.server.status == 200 else f"no such hook: {self.path}".encode()
-        self.send_response(self.server.status)
-        self.send_header("Content-Length", len(reply))
-        self.end_headers()
-        self.wfile.write(reply)
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
-def new_hook(monkeypatch):
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    servers = []
-
-    def start():
-        server = ThreadingHTTPServer(("127.0.0.1", 0), Webhook)
-        server.status, server.messages, server.on_request = 200, [], lambda: None
-        server.url = f"json://user:{SECRET}@127.0.0.1:{server.server_port}/hooks/{SECRET}"
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        servers.append(server)
-        return server
-
-    yield start
-    for server in servers:
-        server.shutdown()
-        server.server_close()
+def new_hook():
+    with contextlib.ExitStack() as stack:
+        yield lambda: stack.enter_context(webhook())
 
 
 @pytest.fixture
@@ -78,10 +52,6 @@ def configured(**destinations):
     tables = {name: {"url": to} if isinstance(to, str) else to for name, to in destinations.items()}
     settings = {"notifications": {"dashboard_url": DASHBOARD, "destinations": tables}}
     return parse(Config, settings, "config")
-
-
-def titles(hook):
-    return [message["title"].removeprefix("raiden-perf: ") for message in hook.messages]
 
 
 def fail_a_night(store, reason="the sender was killed", pool="local"):
@@ -290,6 +260,9 @@ def test_mail_keeps_users_text_out_of_its_headers(sqlite_store):
     mail = email.message_from_bytes(envelope.content, policy=email.policy.default)
     assert (envelope.rcpt_tos, mail["Bcc"]) == (["oncall@example.org"], None)
     assert mail["Subject"] == "raiden-perf: Failed night on a Bcc: eve@example.org"
+    if IS_APPRISE_1:
+        assert "<img" not in mail.get_body(["html"]).get_content()
+        mail = mail.get_body(["plain"])
     assert mail.get_content_type() == "text/plain"
     assert "</script><img src=x" in mail.get_content()
 
@@ -300,10 +273,93 @@ def test_slack_gets_no_markup_and_no_mention(sqlite_store, hook, monkeypatch):
     assert notify(sqlite_store, configured(slack=f"slack://T0000/B0000/{SECRET}")) == []
     (message,) = hook.messages
     text = message["attachments"][0]["text"]
-    assert message["mrkdwn"] is False
-    assert "&lt;!channel&gt;" in text
+    assert message["mrkdwn"] is IS_APPRISE_1
+    assert "&lt;!channel&gt;" in text.replace("\u200b", "")
+    assert "!channel" not in text
     assert "<" not in text
     assert "@everyone" not in text
+
+
+@pytest.mark.parametrize(
+    "markup",
+    [
+        "<!channel>",
+        "<!here|now>",
+        "<!subteam^S012>",
+        "<@U012>",
+        "<#C012>",
+        "<https://example.org|the fix>",
+        "<mailto:eve@example.org>",
+        "@everyone",
+    ],
+)
+def test_a_webhook_gets_chat_markup_as_text(markup, sqlite_store, hook):
+    fail_a_night(sqlite_store, f"it said {markup}", pool=markup)
+    notify(sqlite_store, configured(chat=hook.url))
+    (message,) = hook.messages
+    for text in (message["title"], message["message"]):
+        assert markup[:3] not in text
+        assert markup in text.replace("\u200b", "")
+    assert message["message"].endswith(f"\n{DASHBOARD}#/runs/night-0")
+
+
+@pytest.mark.parametrize("limit", [1024, 160])
+def test_a_message_that_is_too_long_is_shortened_and_blocks_no_other(limit, sqlite_store, hook):
+    hook.longest_message = limit
+    config = configured(pager=hook.url)
+    note(sqlite_store, config, messages.watchdog_trouble("its work", ["word " * 60] * 5))
+    fail_a_night(sqlite_store)
+    assert notify(sqlite_store, config) == []
+    long, later = (message["message"] for message in hook.messages)
+    assert long.startswith("word word")
+    assert "..." in long
+    assert later.endswith(f"{DASHBOARD}#/runs/night-0")
+
+
+def test_a_service_that_never_answers_is_given_up(sqlite_store, hook, monkeypatch):
+    monkeypatch.setattr("raiden_perf.notify.delivery.TIMEOUT_S", 0.2)
+    may_answer = threading.Event()
+    hook.on_request = lambda: may_answer.wait(60)
+    fail_a_night(sqlite_store)
+    [failure] = notify(sqlite_store, configured(chat=f"{hook.url}?rto=60"))
+    may_answer.set()
+    assert "no answer within 0.2 s" in failure
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        "[shedule]",
+        "[pools.a]\nframeworks = [",
+        "owner = unquoted",
+        "[notifications.destinations.other]\nuri = 'json://127.0.0.1'",
+        "[notifications.destinations.other]\nurl = 'unclosed",
+    ],
+)
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_direct_message_is_sent_once_despite_a_mistake_elsewhere(
+    mistake, is_first, tmp_path, home, hook
+):
+    tables = [
+        f"[notifications.destinations.chat]\nurl = '{hook.url}'",
+        f"[notifications.destinations.quiet]\nurl = '{hook.url}'\nevents = [\n'incident',\n]",
+    ]
+    path = tmp_path / "config.toml"
+    path.write_text("\n".join([mistake, *tables] if is_first else [*tables, mistake]))
+    for _ in range(2):
+        assert send_directly(messages.failed_dag_run("perf", "manual_1", "why"), path) == []
+    assert titles(hook) == ["Failure in perf"]
+    assert list(home.glob("*.db")) == []
+
+
+def test_a_direct_message_that_failed_is_still_owed(tmp_path, hook):
+    path = tmp_path / "config.toml"
+    path.write_text(f"notifications.destinations.chat.url = '{hook.url}'")
+    event = messages.failed_dag_run("perf", "manual_1", "why")
+    hook.status = 500
+    assert "cannot notify chat" in send_directly(event, path)[0]
+    hook.status = 200
+    assert (send_directly(event, path), len(hook.messages)) == ([], 1)
 
 
 def test_unusable_destinations_are_found_without_sending(hook):
