@@ -9,10 +9,11 @@ from raiden_perf.airflow.processes import airflow_environment, interruptible, ru
 from raiden_perf.errors import RunError
 from raiden_perf.model.config import LoadedConfig
 from raiden_perf.model.requests import Request
-from raiden_perf.operations.cleanup import Cleanup, clean_up_after, prune_builds
+from raiden_perf.operations.cleanup import Cleanup, clean_up_after
 from raiden_perf.pipeline import drivers
 from raiden_perf.pipeline.context import run_dir
 from raiden_perf.pipeline.progress import log_progress
+from raiden_perf.pipeline.pruning import prune_builds
 from raiden_perf.resources import home_dir
 from raiden_perf.store import Store
 

@@ -211,6 +211,7 @@ def _abandon(run_ids: list[str], cause: str) -> list[str]:
         for run_id in run_ids:
             cleanup.abandon_run(run_id, cause)
         cleanup.publish()
+        cleanup.warn()
     return cleanup.troubles
 
 

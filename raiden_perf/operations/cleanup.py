@@ -7,11 +7,8 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 
-from raiden_perf.analysis import last_good_build
-from raiden_perf.builds import resolving
 from raiden_perf.clock import now
 from raiden_perf.errors import RaidenPerfError, UsageError
-from raiden_perf.model.builds import DEFAULT_KEY
 from raiden_perf.model.config import LoadedConfig, load_config
 from raiden_perf.model.runs import Run
 from raiden_perf.notify import messages
@@ -229,20 +226,6 @@ def clean_up_after(
 def note_abandoned(work: PoolRun, cause: str) -> None:
     if not work.assignment.completed:
         work.fail(f"the run was abandoned: {cause}")
-
-
-def prune_builds(store: Store, config: LoadedConfig) -> None:
-    needed = {
-        last_good_build(store, name, key, pool.builds) or ""
-        for name, pool in config.pools.items()
-        for key in (DEFAULT_KEY, *pool.builds)
-    }
-    with store.read() as connection:
-        for run in unfinished_runs(connection):
-            for assignment in Assignment.read(connection, run_id=run.id):
-                for choice in assignment.builds:
-                    needed |= {build.id for build in (choice.build, choice.against) if build}
-    resolving.prune_wheels(store, config.builds.keep, needed)
 
 
 def _is_overdue(work: PoolRun, run: Run) -> bool:

@@ -10,9 +10,10 @@ from raiden_perf.model.words import minute
 from raiden_perf.notify import messages
 from raiden_perf.notify.direct import send_directly
 from raiden_perf.notify.events import note_stale_pool
-from raiden_perf.operations.cleanup import Cleanup, describe, prune_builds
+from raiden_perf.operations.cleanup import Cleanup, describe
 from raiden_perf.operations.strays import release_strays
 from raiden_perf.pipeline.progress import log_progress
+from raiden_perf.pipeline.pruning import prune_builds
 from raiden_perf.providers.base import Lease
 from raiden_perf.store import Store
 from raiden_perf.store.existing import open_existing_store

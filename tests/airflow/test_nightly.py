@@ -35,13 +35,6 @@ full = pytest.mark.full
 
 
 @pytest.fixture
-def home(request, tmp_path, monkeypatch):
-    folder = tmp_path / getattr(request, "param", "home")
-    monkeypatch.setenv("RAIDEN_PERF_HOME", str(folder))
-    return folder
-
-
-@pytest.fixture
 def hosts(tmp_path, home, sqlite_store):
     with site("local", tmp_path) as here:
         yield here

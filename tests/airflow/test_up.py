@@ -93,6 +93,7 @@ def outcome_of(client, run):
 
 
 @pytest.mark.full
+@pytest.mark.parametrize("home", ["100% sure"], indirect=True)
 def test_the_dags_finish_with_one_slot(tmp_path, monkeypatch, home, sqlite_store):
     configure(tmp_path, monkeypatch, extra=NO_SCHEDULE)
     monkeypatch.setenv("AIRFLOW__CORE__PARALLELISM", "1")

@@ -159,7 +159,7 @@ def test_a_crash_while_collecting_keeps_no_host(sqlite_store, hosts, monkeypatch
     assert (lease_states(), hosts.leftovers()) == (["released"], [])
 
 
-@pytest.mark.parametrize("is_recorded", [True, False])
+@pytest.mark.parametrize("is_recorded", [True, pytest.param(False, marks=pytest.mark.full)])
 def test_a_host_that_cannot_be_deleted_is_told_daily(
     is_recorded, sqlite_store, hosts, hook, monkeypatch
 ):
