@@ -39,4 +39,5 @@ def test_a_night_passes_with_a_triggerer_that_has_nothing_of_ours(
             assert airflow.client.get("/raiden-perf/").is_success
         assert hosts.leftovers() == []
     assert statuses() == [(QUICK_NAME, "ok"), (ENDLESS_NAME, "ok")]
-    assert "PollTrigger" in (tmp_path / "airflow" / "triggerer.log").read_text()
+    logs = tmp_path.glob("airflow/logs/*/*/task_id=pool.await_pair/*/*.trigger.*")
+    assert any("Trigger fired event" in log.read_text() for log in logs)
