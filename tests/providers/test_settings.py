@@ -69,6 +69,21 @@ def test_settings_can_be_stored_and_read_back(settings):
         ({**VMS, "gpu_type": "nvidia-l4"}, "needs `gpu_count`"),
         ({**VMS, "extra_nics": [{}]}, "needs a `network`"),
         ({**VMS, "extra_nics": [{"subnet": "a"}]}, "did you mean 'subnetwork'"),
+        ({**CLUSTER, "gke_cluster": "perf"}, "like 'projects/P/locations/L/clusters/C'"),
+        ({**CLUSTER, "job_labels": {"raiden-perf-owner": "x"}}, "job_labels"),
+        (
+            {
+                **CLUSTER,
+                "pod_template": {
+                    "spec": {
+                        "containers": [
+                            {"name": "worker", "securityContext": {"capabilities": ["IPC_LOCK"]}}
+                        ]
+                    }
+                },
+            },
+            "write capabilities as",
+        ),
         ({**CLUSTER, "accelerator": "tpu7x"}, "go together"),
         ({**CLUSTER, "accelerator": "tpu7x", "topology": "2x2x2"}, "spans several hosts"),
         ({**CLUSTER, "pod_template": {"containers": {}}}, "'metadata' or 'spec'"),
@@ -122,6 +137,12 @@ def test_the_documented_pools_are_valid(tmp_path):
         "".join(re.findall(r"```toml\n(.*?)```", page, re.DOTALL))
     )
     pools = load_config(tmp_path / "config.toml").pools.values()
-    assert {each.provider for each in pools} == {"local", "ssh", "cloud_tpu", "kubernetes"}
+    assert {each.provider for each in pools} == {
+        "local",
+        "ssh",
+        "cloud_tpu",
+        "compute_engine",
+        "kubernetes",
+    }
     for each in pools:
         assert open_provider(each).plan(new_lease())

@@ -18,7 +18,7 @@ from tests.support.waiting import wait_for
 IMAGE = "registry.example/raiden-perf-worker:test"
 NAMESPACE = "/api/v1/namespaces/default"
 JOBS = "/apis/batch/v1/namespaces/default/jobs"
-CONTROLLERS = "job,garbagecollector,ttl-after-finished,serviceaccount"
+CONTROLLERS = "job,daemonset,garbagecollector,ttl-after-finished,serviceaccount"
 
 
 def cached_tool(name):

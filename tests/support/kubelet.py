@@ -13,6 +13,7 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
@@ -58,6 +59,7 @@ class Kubelet:
         self._folder = folder
         self._containers = {}
         self._reported = {}
+        self._start_times = {}
         self._stopping = threading.Event()
 
     @contextlib.contextmanager
@@ -133,6 +135,8 @@ class Kubelet:
             if is_deleted or "reason" in container.pod_status:
                 container.terminate(spec["terminationGracePeriodSeconds"])
         status = self._status(pod, container, is_pullable, is_deleted)
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        status["startTime"] = self._start_times.setdefault(name, now)
         if self._reported.get(name) != status:
             self._cluster.call("PATCH", f"{PODS}/{name}/status", {"status": status})
             self._reported[name] = status

@@ -19,7 +19,7 @@ from kubernetes.dynamic import DynamicClient
 from kubernetes.dynamic.exceptions import DynamicApiError
 
 from raiden_perf.errors import UsageError
-from raiden_perf.providers.base import NoCapacityError, UnreachableError
+from raiden_perf.providers.base import NoCapacityError, ServiceUnreachableError
 from raiden_perf.providers.kubernetes import KubernetesPool
 
 Object = dict[str, Any]
@@ -30,6 +30,12 @@ API_TIMEOUT_S = 30
 class Namespace:
     def __init__(self, pool: KubernetesPool) -> None:
         self._pool = pool
+        self._gke = None
+        if pool.gke_cluster:
+            # Other clusters need none of Google's libraries.
+            from raiden_perf.providers.kubernetes.gke import GkeLogin
+
+            self._gke = GkeLogin(pool.gke_cluster, pool.gke_endpoint)
 
     def find(self, kind: Kind, labels: str = "", fields: str = "") -> list[Object]:
         reply = self._send("GET", kind, "", labelSelector=labels, fieldSelector=fields)
@@ -62,14 +68,19 @@ class Namespace:
                 body,
                 query_params=[(key, value) for key, value in query.items() if value],
                 content_type="application/merge-patch+json" if method == "PATCH" else None,
+                header_params=self._gke.headers() if self._gke else {},
                 serialize=False,
                 _request_timeout=API_TIMEOUT_S,
             )
             return bytes(reply.data)
         except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise UnreachableError(f"Kubernetes did not answer {method} {path}: {error}") from None
+            raise ServiceUnreachableError(
+                f"Kubernetes did not answer {method} {path}: {error}"
+            ) from None
         except (ApiException, DynamicApiError) as error:
-            if error.status == (409 if method == "POST" else 404):
+            # A create also gets 409 when it races for the namespace's quota, and creates nothing.
+            exists = _status(error).get("reason") == "AlreadyExists"
+            if exists if method == "POST" else error.status == 404:
                 return b""
             raise _translate(error, f"{method} {path}") from None
 
@@ -82,7 +93,9 @@ class Namespace:
         named = self._pool.kubeconfig_file or os.environ.get("KUBECONFIG")
         file = os.path.expanduser(named or "~/.kube/config")  # noqa: PTH111 (it may be a list)
         try:
-            if named or Path(file).exists() or "KUBERNETES_SERVICE_HOST" not in os.environ:
+            if self._gke:
+                loader.load_kube_config_from_dict(self._gke.kubeconfig(), None, settings, False)
+            elif named or Path(file).exists() or "KUBERNETES_SERVICE_HOST" not in os.environ:
                 loader.load_kube_config(file, self._pool.context, settings, persist_config=False)
             else:
                 loader.load_incluster_config(settings)
@@ -94,15 +107,23 @@ class Namespace:
         return dynamic_client(ApiClient(settings), discoverer=lambda *_: None)
 
 
-def _translate(error: Any, request: str) -> Exception:
+def _status(error: Any) -> Object:
     try:
-        cause = json.loads(error.body)["message"]
-    except (TypeError, ValueError, KeyError):
-        cause = error.reason
+        return dict(json.loads(error.body))
+    except (TypeError, ValueError):
+        return {}
+
+
+def _translate(error: Any, request: str) -> Exception:
+    cause = _status(error).get("message") or str(error.reason)
     if "exceeded quota" in cause:
         return NoCapacityError(f"Kubernetes: {cause}")
+    if error.status in (401, 403):
+        return UsageError(
+            f"Kubernetes refused {request}: {cause}; check the role and the login (a kubeconfig "
+            "whose plug-in fails goes on as anonymous; on GKE, `gke_cluster` needs none)"
+        )
     # 0 is a failure below HTTP. Of a log, 400 means that the container is not there just now.
     if error.status in (0, 409, 429) or error.status >= 500 or request.endswith("/log"):
-        kind = UsageError if error.status in (401, 403) else UnreachableError
-        return kind(f"Kubernetes could not serve {request}: {cause}")
+        return ServiceUnreachableError(f"Kubernetes could not serve {request}: {cause}")
     return UsageError(f"Kubernetes refused {request}: {cause}")

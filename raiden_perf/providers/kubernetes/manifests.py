@@ -1,7 +1,8 @@
 """The objects that a lease creates.
 
 Each side has a slot: a node that it keeps for the whole lease, so that builds are compared on the
-same machines. All of a slot's pods repel those of every other slot.
+same machines. All of a slot's pods repel those of every other slot. Where there are chips they
+repel other workloads too, whose pending pods would take the chips between two of the slot's.
 
     scout    asks for the chips, so that the scheduler or the autoscaler finds a node
     holder   keeps the scout's node once the scout has given the chips back
@@ -130,6 +131,9 @@ class MemberManifests:
                 "spec": {"containers": [container], "volumes": volumes},
             },
         )
+        if _needs_root(template["spec"]):
+            as_root = {"name": CONTAINER, "securityContext": {"runAsUser": 0}}
+            template = merge(template, {"spec": {"containers": [as_root]}})
         return self._job(name, "worker", template)
 
     def secret(self, job: Job, folder_name: str, token: str, holder: Object) -> Object:
@@ -157,21 +161,15 @@ class MemberManifests:
 
     def _template(self, image: str, *arguments: str) -> Object:
         pool = self._pool
-        others = [
-            {"key": SLOT, "operator": "Exists"},
-            {"key": SLOT, "operator": "NotIn", "values": [self.name]},
-        ]
-        apart = {
-            "labelSelector": {"matchExpressions": others},
-            "namespaceSelector": {},
-            "topologyKey": "kubernetes.io/hostname",
-        }
+        tolerations = [{"key": TPU, "operator": "Exists", "effect": "NoSchedule"}]
+        if pool.spot:
+            tolerations.append({"key": f"{GKE}gke-spot", "value": "true", "effect": "NoSchedule"})
         chips = {TPU: str(pool.chips_per_host)} if pool.accelerator else {}
         spec = {
             "containers": [{"name": CONTAINER, "resources": {"requests": chips, "limits": chips}}],
             "nodeSelector": _node_selector(pool),
-            "tolerations": [{"key": TPU, "operator": "Exists", "effect": "NoSchedule"}],
-            "affinity": _required("podAntiAffinity", [apart]),
+            "tolerations": tolerations,
+            "affinity": _required("podAntiAffinity", [self._repelled()]),
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
         }
@@ -184,13 +182,35 @@ class MemberManifests:
         template["spec"]["containers"] = [container | command]
         return template
 
+    def _repelled(self) -> Object:
+        """The pods that may not share the node, whichever comes first.
+
+        It is one term, since the scheduler wakes a pending pod at once only when a pod that
+        matches all of its terms goes.
+        """
+        pods: list[Object] = [{"key": SLOT, "operator": "NotIn", "values": [self.name]}]
+        namespaces = []
+        if self._pool.accelerator and self._pool.exclusive_nodes:
+            # The mark of a DaemonSet's pods, such as the device plug-in's.
+            pods.append({"key": "pod-template-generation", "operator": "DoesNotExist"})
+            name = "kubernetes.io/metadata.name"
+            namespaces.append({"key": name, "operator": "NotIn", "values": ["kube-system"]})
+        else:
+            pods.append({"key": SLOT, "operator": "Exists"})
+        return {
+            "labelSelector": {"matchExpressions": pods},
+            "namespaceSelector": {"matchExpressions": namespaces},
+            "topologyKey": "kubernetes.io/hostname",
+        }
+
     def _idle(self, image: str, node: str, code: str) -> Object:
         """A pod that leaves the node's chips, claims and memory to the workers."""
         template = _pinned(self._template(image, "-S", "-c", code), node)
         spec = {key: value for key, value in template["spec"].items() if key in PLACEMENT_KEYS}
         kept = ("name", "image", "imagePullPolicy", "command", "securityContext")
         container = {k: v for k, v in template["spec"]["containers"][0].items() if k in kept}
-        little = {"cpu": "50m", "memory": "64Mi"}
+        # Autopilot allows anti-affinity only from half a core.
+        little = {"cpu": "500m" if self._pool.accelerator else "50m", "memory": "64Mi"}
         container["resources"] = {"requests": little, "limits": little | {"cpu": "1"}}
         return {"metadata": template["metadata"], "spec": {**spec, "containers": [container]}}
 
@@ -204,7 +224,7 @@ class MemberManifests:
         return {
             "apiVersion": "batch/v1",
             "kind": "Job",
-            "metadata": {"name": name, "labels": self._labels(purpose)},
+            "metadata": {"name": name, "labels": self._pool.job_labels | self._labels(purpose)},
             "spec": {
                 # The pipeline retries a pair, never one side.
                 "backoffLimit": 0,
@@ -227,6 +247,14 @@ def _node_selector(pool: KubernetesPool) -> dict[str, str]:
         "reservation-name": pool.reservation,
     }
     return {GKE + key: value for key, value in wanted.items() if value}
+
+
+def _needs_root(spec: Object) -> bool:
+    """An added capability reaches only root, and images are not root unless the pod says so."""
+    own = spec["containers"][0].get("securityContext", {})
+    chosen = {**spec.get("securityContext", {}), **own}
+    names_user = "runAsUser" in chosen or chosen.get("runAsNonRoot")
+    return "IPC_LOCK" in own.get("capabilities", {}).get("add", []) and not names_user
 
 
 def _required(kind: str, rule: object) -> Object:

@@ -4,15 +4,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from raiden_perf.providers.kubernetes.api import Namespace, Object
-from raiden_perf.providers.kubernetes.manifests import CONTAINER
+from raiden_perf.providers.kubernetes.manifests import CONTAINER, STOPPED
 
-#: The kubelet would go on trying for ever. `ErrImagePull`, the first failure, is not among them.
-HOPELESS = (
-    "ImagePullBackOff",
-    "InvalidImageName",
-    "ErrImageNeverPull",
-    "CreateContainerConfigError",
-)
+#: The kubelet would go on trying for ever.
+HOPELESS = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
+#: A registry's outage, or a new node whose network is not up, looks like an absent image.
+FAILED_PULLS = ("ErrImagePull", "ImagePullBackOff")
 
 
 @dataclass(frozen=True)
@@ -28,8 +25,16 @@ class PodJob:
 
     @property
     def age_s(self) -> float:
-        created_at = datetime.fromisoformat(self.job["metadata"]["creationTimestamp"])
-        return (datetime.now(UTC) - created_at).total_seconds()
+        return _seconds_since(self.job["metadata"]["creationTimestamp"])
+
+    @property
+    def is_suspended(self) -> bool:
+        """As by Kueue, until it admits the Job or after it has evicted it."""
+        return bool(self.job["spec"].get("suspend"))
+
+    @property
+    def was_stopped(self) -> bool:
+        return STOPPED in self.job["metadata"].get("annotations", {})
 
     @property
     def is_being_deleted(self) -> bool:
@@ -61,6 +66,9 @@ class PodJob:
     def has_ended(self) -> bool:
         if self.pod:
             return bool(self.state("terminated")) or self.status["phase"] in ("Succeeded", "Failed")
+        # No deadline runs for a suspended Job.
+        if self.is_suspended and self.was_stopped:
+            return True
         counts = self.job.get("status", {})
         is_failed = any(condition["type"] == "Failed" for condition in counts.get("conditions", []))
         return bool(counts.get("failed") or counts.get("succeeded") or is_failed)
@@ -74,11 +82,15 @@ class PodJob:
             return _describe(condition)
         return "its pod was deleted" if "deletionTimestamp" in self.pod["metadata"] else ""
 
-    @property
-    def hopeless(self) -> str:
+    def hopeless(self, pull_timeout_s: float) -> str:
         """Why the container will never start, if it will not."""
         waiting = self.state("waiting") or {}
-        return _describe(waiting) if waiting.get("reason") in HOPELESS else ""
+        reason = waiting.get("reason")
+        # From when the node took the pod, which may be long after the Job began to wait for one.
+        is_late = (
+            reason in FAILED_PULLS and _seconds_since(self.status["startTime"]) > pull_timeout_s
+        )
+        return _describe(waiting) if is_late or reason in HOPELESS else ""
 
     @property
     def could_not_execute(self) -> bool:
@@ -99,6 +111,8 @@ class PodJob:
         if self.pod:
             cause = self._condition("PodScheduled", "False") or self.state("waiting")
             return _describe(cause or {}) or "its pod is starting"
+        if self.is_suspended:
+            return "it is suspended until its queue admits it"
         # A quota or an admission rule that refuses the pod shows only here.
         mine = f"involvedObject.uid={self.job['metadata']['uid']},reason=FailedCreate"
         events = namespace.find("events", fields=mine)
@@ -118,6 +132,10 @@ def find_jobs(namespace: Namespace, selector: str) -> dict[str, PodJob]:
         for owner in pod["metadata"].get("ownerReferences", [])
     }
     return {job["metadata"]["name"]: PodJob(job, pods.get(job["metadata"]["uid"])) for job in jobs}
+
+
+def _seconds_since(timestamp: str) -> float:
+    return (datetime.now(UTC) - datetime.fromisoformat(timestamp)).total_seconds()
 
 
 def _describe(status: Object) -> str:

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from raiden_perf.errors import RunError, UsageError
@@ -51,17 +52,14 @@ class KubernetesProvider:
 
     def acquire(self, lease: Lease) -> Acquisition:
         slots, jobs = self._slots(lease), self._jobs(lease)
-        if not all(slot.name in jobs for slot in slots):
-            return self._scout(lease, jobs)
-        holders = [self._holder(slot, jobs) for slot in slots]
-        if waiting := [holder for holder in holders if not holder.has_started]:
-            return self._wait_for(waiting[0])
-        if scouts := [slot.scout_name for slot in slots if slot.scout_name in jobs]:
-            for name in scouts:
-                self._namespace.delete("jobs", name)
-            return Acquisition(False, "the nodes are found; waiting for their chips to be free")
-        nodes = " and ".join(holder.node for holder in holders)
-        return Acquisition(True, f"nodes {nodes}", len(lease.members) * self._pool.chips_per_host)
+        placed = [
+            slot
+            for slot in slots
+            for name in (slot.name, slot.scout_name)
+            if name in jobs and jobs[name].node
+        ]
+        chips = len(set(placed)) * self._pool.chips_per_host
+        return replace(self._advance(lease, jobs), chips=chips)
 
     def prepare(self, lease: Lease, build: Build) -> bool:
         image = self._image(build)
@@ -69,19 +67,21 @@ class KubernetesProvider:
             return True
         jobs, pulled = self._jobs(lease), []
         for slot in self._slots(lease):
-            node = self._holder(slot, jobs).node
+            node = self._placed_holder(slot, jobs).node
             pull = jobs.get(slot.pull_name(image))
             if not pull:
                 self._namespace.create("jobs", slot.pull(image, node))
-            elif pull.hopeless or (pull.has_ended and pull.status.get("phase") != "Succeeded"):
+            elif (cause := self._hopeless(pull)) or (
+                pull.has_ended and pull.status.get("phase") != "Succeeded"
+            ):
                 self._namespace.delete("jobs", pull.name)
-                raise RunError(f"{node}: cannot run {image}: {pull.hopeless or pull.ending}")
+                raise RunError(f"{node}: cannot run {image}: {cause or pull.ending}")
             pulled.append(bool(pull and pull.has_ended))
         return all(pulled)
 
     def start(self, lease: Lease, job: Job, build: Build, token: str) -> None:
         slot, image = MemberManifests(self._pool, lease, job.member), self._image(build)
-        holder = self._holder(slot, self._jobs(lease))
+        holder = self._placed_holder(slot, self._jobs(lease))
         folder = job_name(job.attempt_id, job.member)
         self._namespace.create("secrets", slot.secret(job, folder, token, holder.job))
         self._namespace.create("jobs", slot.worker(job.attempt_id, image, build.id, holder.node))
@@ -89,11 +89,11 @@ class KubernetesProvider:
     def status(self, lease: Lease, attempt_id: str, member: Member) -> WorkerStatus:
         slot, jobs = MemberManifests(self._pool, lease, member), self._jobs(lease)
         worker = jobs.get(slot.worker_name(attempt_id))
-        was_stopped = bool(worker and STOPPED in worker.job["metadata"].get("annotations", {}))
+        was_stopped = bool(worker and worker.was_stopped)
         if worker and worker.disruption and not was_stopped:
             raise HostLostError(f"the {member}'s Job {worker.name} is lost: {worker.disruption}")
         if not (worker and worker.has_ended):
-            self._holder(slot, jobs)
+            self._placed_holder(slot, jobs)
         if not worker:
             return WorkerStatus("absent")
         if not (worker.has_started or worker.has_ended):
@@ -151,8 +151,22 @@ class KubernetesProvider:
             labels.labelled_lease(job["metadata"]["labels"]) for job in jobs
         )
 
+    def _advance(self, lease: Lease, jobs: dict[str, PodJob]) -> Acquisition:
+        slots = self._slots(lease)
+        if not all(slot.name in jobs for slot in slots):
+            return self._scout(lease, jobs)
+        holders = [self._holder(slot, jobs) for slot in slots]
+        if waiting := [holder for holder in holders if not holder.has_started]:
+            return self._wait_for(waiting[0])
+        if scouts := [slot.scout_name for slot in slots if slot.scout_name in jobs]:
+            for name in scouts:
+                self._namespace.delete("jobs", name)
+            return Acquisition(False, "the nodes are found; waiting for their chips to be free")
+        nodes = " and ".join(holder.node for holder in holders)
+        return Acquisition(True, f"nodes {nodes}")
+
     def _scout(self, lease: Lease, jobs: dict[str, PodJob]) -> Acquisition:
-        """Find both nodes, and then put the holders on them."""
+        """Find all the nodes, and then put the holders on them."""
         slots = self._slots(lease)
         scouts = [jobs[slot.scout_name] for slot in slots if slot.scout_name in jobs]
         if any(scout.is_being_deleted for scout in scouts):
@@ -165,7 +179,7 @@ class KubernetesProvider:
         if len(scouts) < len(slots):
             for slot in slots:
                 self._namespace.create("jobs", slot.scout())
-            return Acquisition(False, "asked for two nodes")
+            return Acquisition(False, f"asked for {len(slots)} nodes")
         if waiting := [scout for scout in scouts if scout.has_ended or not scout.has_started]:
             return self._wait_for(waiting[0])
         for slot, scout in zip(slots, scouts, strict=True):
@@ -189,20 +203,23 @@ class KubernetesProvider:
     def _wait_for(self, job: PodJob) -> Acquisition:
         if job.disruption:
             raise HostLostError(f"the Job {job.name} is lost: {job.disruption}")
-        if job.hopeless or job.has_ended:
+        if self._hopeless(job) or job.has_ended:
             raise self._cannot_run(job)
         obstacle = job.obstacle(self._namespace)
         if job.age_s > self._pool.capacity_timeout_s:
             raise NoCapacityError(f"no capacity for {job.name} in {job.age_s:.0f} s: {obstacle}")
         return Acquisition(False, f"{job.name}: {obstacle}")
 
+    def _hopeless(self, job: PodJob) -> str:
+        return job.hopeless(self._pool.image_pull_timeout_s)
+
     def _cannot_run(self, job: PodJob) -> RunError:
-        cause = job.hopeless or job.ending
+        cause = self._hopeless(job) or job.ending
         return RunError(f"cannot run {self._pool.python} in {self._pool.image}: {cause}")
 
     def _starting(self, worker: PodJob) -> WorkerStatus:
-        if worker.hopeless:
-            return WorkerStatus("exited", detail=worker.hopeless)
+        if cause := self._hopeless(worker):
+            return WorkerStatus("exited", detail=cause)
         obstacle = worker.obstacle(self._namespace)
         if not worker.node and worker.age_s > self._pool.peer_timeout_s:
             raise HostLostError(f"{worker.name} cannot run on its node: {obstacle}")
@@ -218,6 +235,15 @@ class KubernetesProvider:
         if holder.disruption or holder.has_ended:
             cause = holder.disruption or holder.ending
             raise HostLostError(f"the node of {slot.name} is lost: {cause}")
+        return holder
+
+    def _placed_holder(self, slot: MemberManifests, jobs: dict[str, PodJob]) -> PodJob:
+        """The holder of a lease that has been ready."""
+        holder = self._holder(slot, jobs)
+        if not holder.node:
+            raise HostLostError(
+                f"{slot.name} has no node any more: {holder.obstacle(self._namespace)}"
+            )
         return holder
 
     def _slots(self, lease: Lease) -> list[MemberManifests]:
