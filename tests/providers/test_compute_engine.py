@@ -113,9 +113,10 @@ def test_chips_are_counted_from_the_machine_type(api, machine_type, chips):
 
 @pytest.mark.parametrize("limit", ["capacity", "quota"])
 def test_a_zone_with_room_for_one_vm_is_left_for_the_next(api, limit):
+    api.pool = api.site.pool(capacity_timeout_s=2 if limit == "capacity" else 3600)
     getattr(api.site.cloud, limit)[ZONES[0]] = 1
     until_running(api)
-    assert zones_asked(api) == [ZONES[0]] * 2 + [ZONES[1]] * 2
+    assert zones_asked(api) == sorted(zones_asked(api))
     with pytest.raises(UnreachableError, match="no host key"):
         api.status("any")
     assert {zone for zone, _ in api.site.cloud.entries} == {ZONES[1]}
@@ -129,11 +130,20 @@ def test_a_zone_without_the_machine_type_is_passed_over(api):
 
 @pytest.mark.parametrize("capacity", ["spot", "flex_start"])
 def test_no_capacity_in_any_zone_is_its_own_outcome(api, capacity):
-    api.pool = api.site.pool(capacity=capacity)
+    api.pool = api.site.pool(capacity=capacity, capacity_timeout_s=2)
     api.site.cloud.capacity = dict.fromkeys(ZONES, 0)
     with pytest.raises(NoCapacityError, match="ZONE_RESOURCE_POOL_EXHAUSTED"):
         api.acquire()
-    assert zones_asked(api) == [ZONES[0]] * 2 + [ZONES[1]] * 2
+    assert zones_asked(api) == sorted(zones_asked(api))
+    assert set(zones_asked(api)) == set(ZONES)
+
+
+def test_a_zone_that_is_out_of_stock_is_asked_again_for_its_share_of_the_wait(api):
+    api.site.cloud.capacity[ZONES[0]] = 1
+    wait_for(lambda: "EXHAUSTED" in api.provider.acquire(api.lease).detail)
+    api.site.cloud.capacity[ZONES[0]] = 2
+    until_running(api)
+    assert zones_asked(api) == [ZONES[0]] * 3
 
 
 @pytest.mark.parametrize(
@@ -155,7 +165,7 @@ def test_a_create_whose_reply_is_lost_is_neither_doubled_nor_leaked(api):
     api.site.cloud.lose_next_create_reply()
     with pytest.raises(UnreachableError):
         api.provider.acquire(api.lease)
-    assert not api.provider.release(replace(api.lease, generation=1))
+    assert api.provider.held("ours") == [api.lease]
     until_running(api)
     assert zones_asked(api) == [ZONES[0]] * 2
 

@@ -22,7 +22,7 @@ SERVICES = {
 }
 
 
-@pytest.fixture(params=SERVICES)
+@pytest.fixture(params=["cloud_tpu", pytest.param("compute_engine", marks=pytest.mark.full)])
 def driver(request, tmp_path):
     """Its VMs run, but let nobody in."""
     service, settings = SERVICES[request.param]

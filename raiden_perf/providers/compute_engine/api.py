@@ -7,8 +7,9 @@ read from the zone's operations.
 import contextlib
 import functools
 import uuid
+from collections import defaultdict
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from google.api_core import exceptions
@@ -44,30 +45,25 @@ class ComputeEngineApi:
         self._pool = pool
 
     def vms(self, zone: str, prefix: str) -> list[Vm]:
-        where = {"project": self._pool.project, "zone": zone}
         # Operations first: the instance of an insert that has succeeded is then surely listed.
+        histories = self._histories(zone, prefix)
+        request = {"project": self._pool.project, "zone": zone, "filter": f'name eq "{prefix}.*"'}
         with translated(SERVICE, f"list the VMs of {zone}"):
-            targets = f'targetLink eq ".*/instances/{prefix}.*"'
-            operations = list(self._operations.list({**where, "filter": targets}, **ONCE))
-            listed = self._instances.list({**where, "filter": f'name eq "{prefix}.*"'}, **ONCE)
-            instances = {instance.name: instance for instance in listed}
-        histories: dict[str, dict[str, Operation]] = {name: {} for name in instances}
-        for operation in sorted(operations, key=lambda each: _time(each.insert_time)):
-            name = operation.target_link.rpartition("/")[2]
-            histories.setdefault(name, {})[operation.operation_type] = operation
+            instances = {each.name: each for each in self._instances.list(request, **ONCE)}
         return [
-            _vm(zone, name, instances.get(name), history)
-            for name, history in histories.items()
-            if name in instances or "insert" in history
+            self._vm(zone, name, instances.get(name), histories[name])
+            for name in sorted({*instances, *histories})
+            if name in instances or _inserts(histories[name])
         ]
 
     def create(self, zone: str, name: str, lease: Lease) -> None:
+        failures = sum(bool(op.error.errors) for op in _inserts(self._histories(zone, name)[name]))
         request = {
             "project": self._pool.project,
             "zone": zone,
             "instance_resource": describe_instance(self._pool, zone, name, lease),
             # A repeated request is then ignored, even before its instance can be seen.
-            "request_id": str(uuid.uuid5(uuid.NAMESPACE_URL, f"{zone}/{name}")),
+            "request_id": str(uuid.uuid5(uuid.NAMESPACE_URL, f"{zone}/{name}/{failures}")),
         }
         with translated(SERVICE, f"request {name} in {zone}"):
             try:
@@ -107,6 +103,52 @@ class ComputeEngineApi:
         started_at = _time(instance.last_start_timestamp or instance.creation_timestamp)
         return Guest(instance.network_interfaces[0].network_i_p, vm.name, started_at, keys)
 
+    def _histories(self, zone: str, prefix: str) -> defaultdict[str, list[Operation]]:
+        """The operations on each instance, oldest first."""
+        targets = f'targetLink eq ".*/instances/{prefix}.*"'
+        request = {"project": self._pool.project, "zone": zone, "filter": targets}
+        with translated(SERVICE, f"list the operations of {zone}"):
+            operations = list(self._operations.list(request, **ONCE))
+        histories = defaultdict(list)
+        for operation in sorted(operations, key=lambda each: _time(each.insert_time)):
+            histories[operation.target_link.rpartition("/")[2]].append(operation)
+        return histories
+
+    def _vm(self, zone: str, name: str, instance: Instance | None, history: list[Operation]) -> Vm:
+        inserts, kinds = _inserts(history), {each.operation_type for each in history}
+        vm = Vm(
+            name,
+            zone,
+            state=STATES.get(instance.status, "lost") if instance else "lost",
+            detail=instance.status if instance else "deleted",
+            created_at=_time(instance.creation_timestamp if instance else inserts[0].insert_time),
+            labels=instance.labels if instance else {},
+            was_preempted=PREEMPTED in kinds,
+            exists=instance is not None,
+        )
+        unfinished = {op.operation_type for op in history if op.status != Operation.Status.DONE}
+        if instance and "delete" in unfinished:
+            return replace(vm, state="deleting")
+        if "insert" in unfinished:
+            # An instance that finds no room passes through STOPPING before the insert says so.
+            detail = vm.detail if instance else "PENDING"
+            return replace(vm, state="waiting", detail=detail, exists=True)
+        if inserts and inserts[-1].error.errors:
+            return self._failed(vm, inserts)
+        return replace(vm, state="deleting") if "delete" in kinds and not instance else vm
+
+    def _failed(self, vm: Vm, inserts: list[Operation]) -> Vm:
+        errors = inserts[-1].error.errors
+        vm = replace(vm, detail="; ".join(f"{error.code}: {error.message}" for error in errors))
+        if any(error.code == "QUOTA_EXCEEDED" for error in errors):
+            return replace(vm, state="refused")
+        if inserts[-1].http_error_status_code in (400, 403, 404):
+            return replace(vm, state="refused", is_invalid=True)
+        # Only flex-start has a queue. For the others, asking again takes its place.
+        waited_s = (datetime.now(UTC) - _time(inserts[0].insert_time)).total_seconds()
+        may_wait = self._pool.capacity != "flex_start" and waited_s < self._pool.zone_wait_s
+        return replace(vm, state="out_of_stock" if may_wait else "refused")
+
     def _naming(self, vm: Vm) -> dict[str, str]:
         return {"project": self._pool.project, "zone": vm.zone, "instance": vm.name}
 
@@ -127,37 +169,8 @@ class ComputeEngineApi:
         return {"client_options": {"api_endpoint": endpoint.removesuffix(":443")}}
 
 
-def _vm(zone: str, name: str, instance: Instance | None, history: dict[str, Operation]) -> Vm:
-    """`history` has the latest operation of each type."""
-    created = instance.creation_timestamp if instance else history["insert"].insert_time
-    vm = Vm(
-        name,
-        zone,
-        state=STATES.get(instance.status, "lost") if instance else "lost",
-        detail=instance.status if instance else "deleted",
-        created_at=_time(created),
-        labels=instance.labels if instance else {},
-        was_preempted=PREEMPTED in history,
-        exists=instance is not None,
-    )
-    unfinished = {kind for kind, each in history.items() if each.status != Operation.Status.DONE}
-    if instance and "delete" in unfinished:
-        return replace(vm, state="deleting")
-    if "insert" in unfinished:
-        # An instance that finds no room passes through STOPPING before the insert says so.
-        return replace(
-            vm, state="waiting", detail=vm.detail if instance else "PENDING", exists=True
-        )
-    if "insert" in history and (errors := history["insert"].error.errors):
-        codes = {error.code for error in errors}
-        is_invalid = history["insert"].http_error_status_code in (400, 403, 404)
-        return replace(
-            vm,
-            state="refused",
-            detail="; ".join(f"{error.code}: {error.message}" for error in errors),
-            is_invalid=is_invalid and "QUOTA_EXCEEDED" not in codes,
-        )
-    return replace(vm, state="deleting") if "delete" in history and not instance else vm
+def _inserts(history: list[Operation]) -> list[Operation]:
+    return [operation for operation in history if operation.operation_type == "insert"]
 
 
 def _time(text: str) -> datetime:

@@ -149,8 +149,10 @@ class VmProvider(AgentProvider):
                 return False, self._request(lease, zones[index + 1 :], [refusal])
             if vm.state in ("lost", "deleting"):
                 raise _lost(vm)
-        if len(vms) < len(lease.members):
-            return False, self._request(lease, zones[index:], [])
+        sold_out = [vm for vm in vms if vm.state == "out_of_stock"]
+        if sold_out or len(vms) < len(lease.members):
+            refusals = [ZoneRefusedError(vm.zone, vm.detail, False) for vm in sold_out[:1]]
+            return False, self._request(lease, zones[index:], refusals)
         zone = zones[index]
         if any(vm.state != "running" for vm in vms):
             by_name = {vm.name: vm.detail for vm in vms}
@@ -232,7 +234,11 @@ def _names(lease: Lease) -> list[str]:
 def _have_served(lease: Lease, vms: list[Vm]) -> bool:
     """Whether a zone granted all of a lease's VMs, so that no later zone was asked."""
     states = [vm.state for vm in vms if vm.name in _names(lease)]
-    is_granted = len(states) == len(lease.members) and not {"waiting", "refused"} & set(states)
+    is_granted = len(states) == len(lease.members) and set(states) <= {
+        "running",
+        "lost",
+        "deleting",
+    }
     return is_granted and "running" in states
 
 

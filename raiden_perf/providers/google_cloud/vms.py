@@ -9,8 +9,8 @@ from raiden_perf.errors import RaidenPerfError
 from raiden_perf.providers.base import Lease
 
 API_TIMEOUT_S = 30
-#: A `refused` request never had a VM, and a `lost` one had.
-VmState = Literal["waiting", "running", "refused", "lost", "deleting"]
+#: A `refused` request never had a VM, and a `lost` one had. `out_of_stock` is to be made again.
+VmState = Literal["waiting", "out_of_stock", "running", "refused", "lost", "deleting"]
 
 
 @dataclass(frozen=True)
