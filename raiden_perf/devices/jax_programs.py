@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -62,9 +63,13 @@ class Program:
             keep_unused=True,
         )
         sharding = getattr(self.result, "sharding", self.result)
-        quickly = sharding.mesh.devices.flat[0].platform == "tpu" and not self.timed
         with jax.enable_x64(True):
-            return jitted.lower(*self.arguments).compile(_QUICK_ON_TPU if quickly else None)
+            lowered = jitted.lower(*self.arguments)
+        if sharding.mesh.devices.flat[0].platform == "tpu" and not self.timed:
+            # It runs out of that little for some shapes, such as DeepSeek-V3's.
+            with suppress(jax.errors.JaxRuntimeError):
+                return lowered.compile(_QUICK_ON_TPU)
+        return lowered.compile()
 
     def __call__(self, *arguments: Any) -> Any:
         with jax.enable_x64(True):

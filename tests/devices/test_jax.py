@@ -1,8 +1,10 @@
 """What only JAX has: shards, and arrays that are immutable."""
 
+import copy
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -63,3 +65,22 @@ def test_the_contracts_hold_on_four_devices():
         check=False,
     )
     assert finished.returncode == 0, finished.stdout
+
+
+def test_an_accelerators_layout_is_recorded():
+    details = device_named("jax-staged").allocate((4, 2, 8, 16), "fp8", 3).details
+    assert (details["major_to_minor"], details["tiling"]) == ([0, 1, 2, 3], [])
+    assert (details["stored_as"], details["device_bytes"]) == ("uint8", 3 * 1024)
+
+
+def test_a_cache_must_fit_the_fullest_device(monkeypatch):
+    device = device_named("jax-staged")
+    assert device.free_bytes() is None
+    layer_bytes = 1024 // device.count
+    reports = [{"bytes_limit": 9 * layer_bytes, "bytes_in_use": n * layer_bytes} for n in (2, 6)]
+    chips = copy.copy(device)
+    chips._devices = [SimpleNamespace(memory_stats=report.copy) for report in reports]
+    monkeypatch.setattr(device, "free_bytes", chips.free_bytes)
+    device.allocate((4, 2, 8, 16), "fp8", 3)
+    with pytest.raises(UsageError, match=r"a cache of 4 × \(4, 2, 8, 16\) needs"):
+        device.allocate((4, 2, 8, 16), "fp8", 4)

@@ -13,7 +13,7 @@ from raiden_perf import native
 from raiden_perf.devices import Cache
 from raiden_perf.devices.cache import BlockIds
 from raiden_perf.devices.host import require_lockable
-from raiden_perf.engines.tpu_sync.library import HostPool, Manager
+from raiden_perf.engines.tpu_sync.library import Manager, host_pool
 from raiden_perf.errors import RunError
 
 if TYPE_CHECKING:
@@ -52,21 +52,21 @@ class _Refiller:
     def __init__(self, manager: Manager, cache: Cache) -> None:
         self._manager = manager
         self._count = cache.num_blocks // cache.sets
-        self._pool = HostPool(manager.api, cache.num_layers, self._count, cache.block_bytes)
-        poison = np.full((1, cache.block_bytes), native.POISON_BYTE, np.uint8)
-        for layer in range(cache.num_layers):
-            self._pool.write(layer, np.array([self._count], np.uint32), poison)
+        pool = host_pool(manager.api._impl, cache.num_layers, self._count + 1, cache.block_bytes)
+        native.poison(pool)
+        layers = [pool.layer(layer)[: self._count] for layer in range(cache.num_layers)]
+        self._pool = native.BlockCache(layers, self._count)
         self.element_order = self._find_element_order(cache)
 
     def fill(self, ids: BlockIds, seed: int) -> None:
-        self._pool.block_set(0).fill(seed)
+        native.fill_pattern(self._pool, seed)
         self._manager.copy("h2d", [0], [int(ids[0])], [len(ids)])
 
     def poison(self, ids: BlockIds) -> None:
         self._manager.copy("h2d", [self._count] * len(ids), ids.tolist(), [1] * len(ids))
 
     def close(self) -> None:
-        self._pool.api = None
+        del self._pool
         self._manager.close()
 
     def _find_element_order(self, cache: Cache) -> npt.NDArray[np.int64]:
@@ -76,7 +76,7 @@ class _Refiller:
         first, seen = np.zeros(1, np.uint32), np.empty((1, count), digit)
         numbers, order = np.arange(count), np.zeros(count, np.int64)
         for shift in range(0, count.bit_length(), 8 * digit.itemsize):
-            self._pool.write(0, first, (numbers >> shift).astype(digit)[None].view(np.uint8))
+            self._pool.layer(0)[0] = (numbers >> shift).astype(digit).view(np.uint8)
             self._manager.copy("h2d", [0], [0], [1])
             cache.read(0, first, seen.view(np.uint8))
             order |= seen[0].astype(np.int64) << shift

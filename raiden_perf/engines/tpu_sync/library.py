@@ -1,5 +1,7 @@
 """Finding TPU Sync, starting its managers and waiting for them."""
 
+from __future__ import annotations
+
 import importlib
 import time
 from collections.abc import Callable
@@ -9,8 +11,7 @@ from typing import Any
 
 from pydantic import JsonValue
 
-from raiden_perf.devices import Cache
-from raiden_perf.devices.cache import BlockIds, HostBytes
+from raiden_perf import native
 from raiden_perf.errors import RunError
 
 # The newest name first.
@@ -110,19 +111,18 @@ class Manager:
         self.api = None
 
 
-class HostPool(Cache):
-    """The host blocks of one of its torch managers, which hands them out one at a time."""
-
-    def __init__(
-        self, api: Any, num_layers: int, num_blocks: int, block_bytes: int, sets: int = 1
-    ) -> None:
-        super().__init__([None] * num_layers, num_blocks, block_bytes, sets)
-        self.api = api
-
-    def read(self, layer: int, block_ids: BlockIds, host: HostBytes) -> None:
-        for block_id, block in zip(block_ids.tolist(), host, strict=True):
-            block.data[:] = self.api.read_block_bytes(layer, block_id)
-
-    def write(self, layer: int, block_ids: BlockIds, host: HostBytes) -> None:
-        for block_id, block in zip(block_ids.tolist(), host, strict=True):
-            self.api.write_block_bytes(layer, block_id, block.tobytes())
+def host_pool(
+    compiled: Any, num_layers: int, num_blocks: int, block_bytes: int
+) -> native.BlockCache:
+    """The host memory of one of its compiled torch managers, which it keeps alive."""
+    regions = []
+    for layer in range(num_layers):
+        # Until pools are registered, each layer is one.
+        first = compiled.get_pool_block_ref_native(pool_idx=layer, shard_idx=0, block_id=0)
+        if first["block_stride_bytes"] != block_bytes:
+            raise RunError(
+                f"TPU Sync pads blocks of {block_bytes} bytes to {first['block_stride_bytes']}, so "
+                "they cannot be filled; use a shape whose last axis is a multiple of 128"
+            )
+        regions.append(native.Region(first["ptr"], num_blocks * block_bytes, compiled))
+    return native.BlockCache(regions, num_blocks)

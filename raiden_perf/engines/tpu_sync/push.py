@@ -16,10 +16,10 @@ from raiden_perf.devices import BlockSet, Cache, HostCache, open_device
 from raiden_perf.devices.cache import BlockIds
 from raiden_perf.engines.base import Move, Transfer, TransferSetup, Unsupported
 from raiden_perf.engines.tpu_sync.library import (
-    HostPool,
     Manager,
     describe,
     has_module,
+    host_pool,
     wrapper_name,
 )
 from raiden_perf.errors import RunError
@@ -87,9 +87,10 @@ class _TorchPush(_Push):
             else:
                 wrapper = importlib.import_module(wrapper_name(package, "torch"))
                 module = getattr(wrapper, "_torch_impl", lambda: None)()
-            if not hasattr(getattr(module, "KVCacheManager", None), "push_registered_plan"):
-                raise Unsupported(f"this {package} for torch has no push_registered_plan")
-            api = module.KVCacheManager(
+            for name in ("push_registered_plan", "get_pool_block_ref_native"):
+                if not hasattr(getattr(module, "KVCacheManager", None), name):
+                    raise Unsupported(f"this {package} for torch has no {name}")
+            self._api = module.KVCacheManager(
                 num_layers=setup.num_layers,
                 num_shards=1,
                 slice_byte_size=setup.block_bytes,
@@ -100,19 +101,15 @@ class _TorchPush(_Push):
         except (ImportError, RuntimeError, TypeError, ValueError) as error:
             raise RunError(f"{package} cannot start for torch: {error}") from None
         geometry = (setup.num_layers, setup.sets * setup.num_blocks, setup.block_bytes)
-        self._pool = HostPool(api, *geometry, setup.sets)
+        pool = HostCache(host_pool(self._api, *geometry), setup.sets)
         self._streams = setup.parallelism
         details = describe(package, "torch") | {"route": "push_registered_plan"}
-        super().__init__(self._pool, setup, api.transfer_address, details)
-
-    def close(self) -> None:
-        super().close()
-        self._pool.api = None
+        super().__init__(pool, setup, self._api.transfer_address, details)
 
     def _push(self, move: Move) -> None:
         # With no plan under the uuid it moves whole blocks, and the layer -1 is all layers.
         blocks = (move.source_blocks.tolist(), move.destination_blocks.tolist())
-        self._pool.api.push_registered_plan(move.uuid, self._peer, *blocks, -1, self._streams)
+        self._api.push_registered_plan(move.uuid, self._peer, *blocks, -1, self._streams)
 
 
 class _JaxPush(_Push):

@@ -108,16 +108,9 @@ class HostExtension(_Extension):
         sources, destinations = _ints(src_block_ids), _ints(dst_block_ids)
         self._pool.push(peer, sources, destinations, parallelism, uuid, layer_idx)
 
-    def read_block_bytes(self, layer_idx, block_id):
-        return self._pool.host[layer_idx][0][block_id].tobytes()
-
-    def write_block_bytes(self, layer_idx, block_id, payload):
-        block = self._pool.host[layer_idx][0][block_id]
-        if type(payload) is not bytes or type(block_id) is not int:
-            raise TypeError("expected an int and bytes")
-        if len(payload) != block.nbytes:
-            raise RuntimeError("write_block_bytes failed: payload size must equal block size")
-        block[:] = np.frombuffer(payload, block.dtype)
+    def get_pool_block_ref_native(self, pool_idx, shard_idx=0, block_id=0):
+        block = self._pool.host[pool_idx][shard_idx][block_id]
+        return {"ptr": block.ctypes.data, "block_stride_bytes": block.nbytes}
 
 
 class TorchExtension(HostExtension):

@@ -76,9 +76,6 @@ class TorchManager(_Manager):
     def _module(self):
         return _torch_impl()
 
-    def write_block_bytes(self, layer_idx, block_id, payload):
-        self._impl.write_block_bytes(layer_idx, block_id, payload)
-
 
 def _ones(offsets):
     return [1] * len(offsets)
