@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.layout import Format, Layout
+from jax.experimental.layout import Format, Layout, with_layout_constraint
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from raiden_perf.devices import pattern
@@ -66,7 +66,7 @@ class Program:
         with jax.enable_x64(True):
             lowered = jitted.lower(*self.arguments)
         if sharding.mesh.devices.flat[0].platform == "tpu" and not self.timed:
-            # It runs out of that little for some shapes, such as DeepSeek-V3's.
+            # For an unusual shape, that little may not be enough.
             with suppress(jax.errors.JaxRuntimeError):
                 return lowered.compile(_QUICK_ON_TPU)
         return lowered.compile()
@@ -172,7 +172,10 @@ class LayerPrograms:
         for axis in range(1, len(shape)):
             index += jax.lax.broadcasted_iota(np.int64, shape, axis) * math.prod(shape[axis + 1 :])
         keys = jnp.expand_dims(keys, tuple(range(1, len(shape))))
-        return pattern.elements(keys, index * self.dtype.itemsize).astype(self.dtype)
+        blocks = pattern.elements(keys, index * self.dtype.itemsize).astype(self.dtype)
+        # Or else it may be made in another layout, and copied.
+        order = self.format.layout.major_to_minor  # type: ignore[union-attr]
+        return with_layout_constraint(blocks, Layout(major_to_minor=order))  # type: ignore[no-untyped-call]
 
 
 def _split(mesh: Mesh, *axis_names: str | None) -> NamedSharding:
