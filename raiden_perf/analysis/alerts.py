@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from raiden_perf.regression.memory import Alert
 from raiden_perf.regression.scale import change_pct
 from raiden_perf.store.alerts import AlertRow, save_alert
-from raiden_perf.store.verdicts import read_measurements
+from raiden_perf.store.verdicts import cleared_night, read_measurements
 
 
 class AlertLife(NamedTuple):
@@ -31,7 +31,7 @@ def record_alerts(
     stored: Sequence[AlertRow],
 ) -> None:
     """Make the stored alerts of a series say what the detector says. The rest are withdrawn."""
-    wanted = [_columns(connection, life) for life in lives]
+    wanted = [_columns(connection, series_id, life) for life in lives]
     exact = {alert.first_bad_id: alert for alert in stored}
     matches = [exact.pop(columns["first_bad_id"], None) for columns in wanted]
     spare = list(exact.values())
@@ -48,10 +48,13 @@ def record_alerts(
             save_alert(connection, alert.id, withdrawn)
 
 
-def _columns(connection: sa.Connection, life: AlertLife) -> dict[str, Any]:
+def _columns(connection: sa.Connection, series_id: int, life: AlertLife) -> dict[str, Any]:
     alert = life.alert
     ids = [key for key in (alert.first_bad, alert.raised, alert.last_good) if key is not None]
     nights = read_measurements(connection, ids)
+    last_good = None if alert.last_good is None else nights[alert.last_good]
+    if last_good and last_good.build == nights[alert.first_bad].build:
+        last_good = cleared_night(connection, series_id, last_good)
     return {
         "kind": alert.kind,
         "state": life.state,
@@ -59,13 +62,13 @@ def _columns(connection: sa.Connection, life: AlertLife) -> dict[str, Any]:
         "value": alert.value,
         "change_pct": change_pct(alert.value, alert.baseline),
         "first_bad_id": alert.first_bad,
-        "last_good_id": alert.last_good,
+        "last_good_id": last_good.id if last_good else None,
         "raised_id": alert.raised,
         "first_bad_at": nights[alert.first_bad].measured_at,
         "raised_at": nights[alert.raised].measured_at,
         "closed_at": life.closed_at,
         "first_bad_build": nights[alert.first_bad].build,
-        "last_good_build": "" if alert.last_good is None else nights[alert.last_good].build,
+        "last_good_build": last_good.build if last_good else "",
     }
 
 

@@ -224,7 +224,10 @@ def _last_good_night(
     doubted = {each.build for each in earlier if each.cause == "unknown"}
     doubted |= {alert.first_bad_build for alert in open_alerts if _blames_build(alert)}
     doubted -= {each.build for each in earlier if each.cause == "noise" or each.proved_slower}
-    return next((each for each in good if each.build not in doubted), good[0] if good else None)
+    best = next((each for each in good if each.build not in doubted), good[0] if good else None)
+    if best and night.missed is not None and standing is None:
+        return verdicts.cleared_night(connection, night.series_id, best)
+    return best
 
 
 def _blames_build(alert: AlertRow) -> bool:

@@ -9,8 +9,10 @@ import sqlalchemy as sa
 from raiden_perf.analysis.nights import judge_series
 from raiden_perf.errors import UsageError
 from raiden_perf.model.limits import Limits
+from raiden_perf.status.runs import own_status
 from raiden_perf.store import Store, verdicts
 from raiden_perf.store.alerts import AlertRow, read_alerts, save_alert
+from raiden_perf.store.figures import latest_imports
 from raiden_perf.store.runs import get_run
 from raiden_perf.store.triage import Action, add_decision, mark_undone, read_decisions
 from raiden_perf.store.verdict_rows import SeriesRow
@@ -67,6 +69,22 @@ def exclude(store: Store, limits: Limits, run_id: str, reason: str) -> int:
     return decision
 
 
+def accept_series(store: Store, run_id: str, reason: str, *, keep_old: bool) -> int:
+    """Take a run's series as those to expect: a night's links and hardware, or an import's."""
+    with store.write() as connection:
+        run = get_run(connection, run_id)
+        if run is None or run.kind == "build_check":
+            raise UsageError(f"there is no night or import '{run_id}'; the view v_runs lists them")
+        if run.kind == "import":
+            imported = latest_imports(connection)
+            until = max((each.measured_at for each in imported), default=None)
+            return _decide(connection, "accept_series", reason, run_id=run_id, until=until)
+        if not own_status(connection, run).of("series_changed"):
+            raise UsageError(f"no series of the night {run_id} waits to be accepted")
+        action: Action = "add_series" if keep_old else "accept_series"
+        return _decide(connection, action, reason, run_id=run_id)
+
+
 def undo(store: Store, limits: Limits, number: int, reason: str) -> None:
     """Take a decision back."""
     with store.write() as connection:
@@ -78,11 +96,11 @@ def undo(store: Store, limits: Limits, number: int, reason: str) -> None:
             raise UsageError(f"decision {number} is already undone")
         mark_undone(connection, number, _author(), _checked(reason), datetime.now(UTC))
         affected: list[SeriesRow] = []
-        if decision.alert_id is None:
+        if decision.action == "exclude":
             affected = verdicts.series_in(connection, decision.run_id, None)
         elif decision.action == "accept":
             affected = _series_of(connection, read_alerts(connection, id=decision.alert_id))
-        else:
+        elif decision.alert_id is not None:
             _apply_mutes(connection, decision.alert_id)
         _forget(connection, affected)
     judge_series(store, limits, affected)

@@ -1,8 +1,11 @@
 """`raiden-perf alerts`."""
 
+import contextlib
 import dataclasses
 import re
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,7 +17,9 @@ from raiden_perf.cli.columns import print_columns, printable
 from raiden_perf.cli.common import ConfigOption, JsonOption, print_json
 from raiden_perf.errors import UsageError
 from raiden_perf.model.config import load_config
-from raiden_perf.store import open_store
+from raiden_perf.model.limits import Limits
+from raiden_perf.pipeline.publishing import config_or_defaults, publish
+from raiden_perf.store import Store, open_store
 from raiden_perf.store.alerts import read_alerts
 from raiden_perf.store.triage import read_decisions
 
@@ -76,8 +81,7 @@ def accept(
     config: ConfigOption = None,
 ) -> None:
     """Close an alert, and take its series' present level as the new baseline."""
-    limits = load_config(config).limits
-    with open_store() as store:
+    with _deciding(config) as (store, limits):
         _confirm("Accepted", triage.accept(store, limits, number, reason, incident=incident))
 
 
@@ -87,14 +91,18 @@ def mute(
     span: Annotated[str, typer.Option("--for", metavar="12h|7d|2w", help="How long.")],
     reason: ReasonOption,
     incident: IncidentOption = False,
+    config: ConfigOption = None,
 ) -> None:
     """Keep an alert from failing nights for a while. It stays open."""
     match = re.fullmatch(r"([1-9][0-9]{0,3}) ?([hdw])", span.strip().lower())
     if not match:
         raise UsageError(f"--for is hours, days or weeks, as 12h, 7d or 2w, not {span!r}")
     until = datetime.now(UTC) + int(match[1]) * _SPANS[match[2]]
+    # An alert can be muted while the configuration has a mistake.
+    settings = load_config(config) if config else config_or_defaults()
     with open_store() as store:
         decisions = triage.mute(store, number, until, reason, incident=incident)
+        publish(store, settings, dashboard=True)
     _confirm(f"Muted until {alert_output.when(until)}", decisions)
 
 
@@ -105,9 +113,23 @@ def exclude(
     config: ConfigOption = None,
 ) -> None:
     """Judge every series as if a bad run had never been. Its measurements stay stored."""
-    limits = load_config(config).limits
-    with open_store() as store:
+    with _deciding(config) as (store, limits):
         _confirm(f"Excluded {printable(run_id)}", [triage.exclude(store, limits, run_id, reason)])
+
+
+@app.command("accept-series")
+def accept_series(
+    run_id: Annotated[str, typer.Argument(metavar="RUN")],
+    reason: ReasonOption,
+    keep_old: Annotated[
+        bool, typer.Option("--keep-old", help="The former link or hardware stays accepted too.")
+    ] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Accept that a night's results moved to another link or hardware, or that imports ended."""
+    with _deciding(config) as (store, _):
+        decision = triage.accept_series(store, run_id, reason, keep_old=keep_old)
+        _confirm(f"Accepted the series of {printable(run_id)}", [decision])
 
 
 @app.command()
@@ -116,9 +138,8 @@ def undo(
     reason: ReasonOption,
     config: ConfigOption = None,
 ) -> None:
-    """Take back an accept, a mute or an exclusion."""
-    limits = load_config(config).limits
-    with open_store() as store:
+    """Take back a decision."""
+    with _deciding(config) as (store, limits):
         triage.undo(store, limits, number, reason)
     print(f"Undid decision {number}.")
 
@@ -133,6 +154,14 @@ def log(json: JsonOption = False) -> None:
     else:
         headings = ("decision", "when", "who", "what", "why", "")
         print_columns(headings, [alert_output.decision_cells(each) for each in decisions])
+
+
+@contextlib.contextmanager
+def _deciding(config_file: Path | None) -> Iterator[tuple[Store, Limits]]:
+    config = load_config(config_file)
+    with open_store() as store:
+        yield store, config.limits
+        publish(store, config, dashboard=True)
 
 
 def _confirm(done: str, decisions: list[int]) -> None:

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Annotated
 
-import sqlalchemy as sa
 import typer
 
 from raiden_perf import analysis
@@ -12,61 +12,84 @@ from raiden_perf.cli.columns import print_columns, printable
 from raiden_perf.cli.common import ConfigOption, JsonOption, print_json
 from raiden_perf.errors import ExitStatus
 from raiden_perf.model.config import load_config
-from raiden_perf.model.runs import Run
+from raiden_perf.pipeline.publishing import publish
+from raiden_perf.status import Concern, Status, deployment_status
 from raiden_perf.store import open_store, verdicts
-from raiden_perf.store.runs import problems
 from raiden_perf.store.verdict_rows import NewestResult
 
-_WORTH_NAMING = ("corrupt", "failed", "missing", "regressed", "suspect")
+_WORTH_NAMING = ("corrupt", "failed", "missing", "regressed", "absent", "not cleared", "suspect")
 
 
-def check(json: JsonOption = False, config: ConfigOption = None) -> None:
-    """Judge what is stored, measured here or imported.
+def check(
+    json: JsonOption = False,
+    any_age: Annotated[
+        bool, typer.Option("--any-age", help="Do not fail because the newest data is old.")
+    ] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Judge what is stored, measured here or imported, and say how every pool stands.
 
-    The status is 1 with an open, unmuted alert, and 3 if the last finished night failed.
+    The status is 1 with an open, unmuted alert, and 3 if a pool's newest night failed, has not
+    finished or is too old.
     """
-    limits = load_config(config).limits
+    settings = load_config(config)
     with open_store() as store:
-        analysis.judge_all(store, limits)
+        analysis.judge_all(store, settings.limits)
+        status = publish(store, settings)
         alerts = analysis.open_alerts(store)
         with store.read() as connection:
             newest = verdicts.newest_results(connection)
-            finished = (run for run in verdicts.recent_nightlies(connection) if run.finished_at)
-            night = next(finished, None)
-            failure = _failure(connection, night) if night else ""
-    status = ExitStatus.FAILED if failure else ExitStatus.REGRESSION if alerts else ExitStatus.OK
+            if any_age:
+                status = deployment_status(connection, settings, any_age=True)
     if json:
-        series = [vars(row) for row in newest]
-        open_alerts = [alert_as_json(alert) for alert in alerts]
         print_json(
-            {"exit_status": status, "failure": failure, "series": series, "alerts": open_alerts}
+            {
+                "exit_status": status.exit_status,
+                "state": status.state,
+                "summary": status.headline,
+                "failure": status.cause if status.exit_status == ExitStatus.FAILED else "",
+                "concerns": [_as_json(concern) for concern in status.concerns],
+                "series": [vars(row) for row in newest],
+                "alerts": [alert_as_json(alert) for alert in alerts],
+            }
         )
-        raise typer.Exit(status)
-    _print_series(newest)
+        raise typer.Exit(status.exit_status)
+    _print_series(newest, status)
     if alerts:
         print()
         print_alerts(alerts)
-    elif any(row.verdict == "regressed" for row in newest):
+    elif status.of("muted"):
         print("Every open alert is muted; `raiden-perf alerts` lists them.")
-    if failure:
-        print(f"\n{printable(failure)}")
-    raise typer.Exit(status)
+    if newest or status.exit_status:
+        _print_status(status)
+    raise typer.Exit(status.exit_status)
 
 
-def _failure(connection: sa.Connection, night: Run) -> str:
-    """A night can fail with no gap: before it has planned anything, or after it has measured."""
-    if gaps := problems(connection, night.id):
-        return f"The last night, {night.id}, is incomplete in {len(gaps)} of its results."
-    if night.exit_status == ExitStatus.FAILED:
-        return f"The last night, {night.id}, failed: {night.cause}"
-    return ""
+def _as_json(concern: Concern) -> dict[str, object]:
+    return {name: getattr(concern, name) for name in ("state", "pool", "message", "run_id")}
 
 
-def _print_series(newest: Sequence[NewestResult]) -> None:
+def _print_status(status: Status) -> None:
+    print(f"\n{printable(status.headline)}.")
+    for concern in status.concerns:
+        if concern.state not in ("regressed", "suspect", "muted", "no_baseline"):
+            is_named = concern.run_id in concern.message
+            print(f"  {printable(str(concern) if is_named else f'{concern} ({concern.run_id})')}")
+
+
+def _print_series(newest: Sequence[NewestResult], status: Status) -> None:
     if not newest:
         print("Nothing is stored yet, so nothing was judged. Run a night, or import a history.")
         return
-    outcomes = [(row.verdict or row.status, row.series, row.reason) for row in newest]
+    doubted = {
+        name: concern.state.replace("_", " ")
+        for concern in status.of("noisy", "absent", "not_cleared")[::-1]
+        for name in concern.series
+    }
+    outcomes = [
+        (doubted.get(row.series) or row.verdict or row.status, row.series, row.reason)
+        for row in newest
+    ]
     if named := [row for kind in _WORTH_NAMING for row in outcomes if row[0] == kind]:
         print_columns(("verdict", "series", "why"), named)
         print()

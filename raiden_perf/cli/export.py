@@ -10,6 +10,7 @@ from typing import Annotated, Literal, TextIO
 
 import typer
 
+from raiden_perf.cli.output_files import require_safe_output
 from raiden_perf.errors import UsageError, suggest
 from raiden_perf.files import replacing
 from raiden_perf.importers.source import Options
@@ -38,9 +39,9 @@ def export(
     start = time_of_flag("--since", since, Options())
     is_jsonl = out and {".jsonl", ".ndjson", ".json"} & {each.lower() for each in out.suffixes}
     write = write_jsonl if (file_format or (is_jsonl and "jsonl")) == "jsonl" else write_csv
+    if out:
+        require_safe_output(out)
     with open_store() as store, store.read() as connection:
-        if out and store.path and out.resolve() == store.path.resolve():
-            raise UsageError(f"{out} is the database itself; give --out another file")
         pools = pool_names(connection)
         if pool and pool not in pools:
             raise UsageError(f"no measurement has the pool '{pool}'; {suggest(pool, pools - {''})}")

@@ -20,6 +20,7 @@ from raiden_perf.importers.times import time_of_flag
 from raiden_perf.importers.units import identifier
 from raiden_perf.model.results import Better
 from raiden_perf.model.units import format_value
+from raiden_perf.pipeline.publishing import config_or_defaults, publish
 from raiden_perf.store import open_store
 from raiden_perf.store.imports import Written, store_records
 
@@ -74,9 +75,11 @@ def import_files(
         deque(itertools.chain(*records.values()), maxlen=0)
         _require_named_metrics(options, sources)
     else:
-        with open_store() as store, store.write() as connection:
-            written = store_records(connection, records, replace=overwrite)
-            _require_named_metrics(options, sources)
+        with open_store() as store:
+            with store.write() as connection:
+                written = store_records(connection, records, replace=overwrite)
+                _require_named_metrics(options, sources)
+            publish(store, config_or_defaults())
     reports = [(each, digest, written.get(str(each.path))) for each, digest in sources.items()]
     if as_json:
         print_json([_as_json(*report) for report in reports])

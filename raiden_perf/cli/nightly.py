@@ -19,6 +19,7 @@ from raiden_perf.cli.running import (
     showing_progress,
 )
 from raiden_perf.clock import now
+from raiden_perf.errors import RunError
 from raiden_perf.model.config import LoadedConfig, config_path, load_config
 from raiden_perf.model.requests import NightlyRequest
 from raiden_perf.pipeline.allowing import allowed_source
@@ -26,6 +27,7 @@ from raiden_perf.pipeline.closing import conclude
 from raiden_perf.pipeline.context import run_dir
 from raiden_perf.pipeline.hosts import name_lease
 from raiden_perf.pipeline.planning import cases_of, keys_replaced, sources_of
+from raiden_perf.pipeline.publishing import noting_loss
 from raiden_perf.providers import open_provider
 from raiden_perf.providers.base import Lease
 from raiden_perf.report.dashboard import default_path
@@ -54,8 +56,10 @@ def nightly(
         _show_plan(settings, request)
         return
     started_at = now()
-    with open_store() as store, showing_progress():
-        run_id = run_once(store, settings, config_path(config), checked(store, settings, request))
+    with noting_loss(pool), open_store() as store, showing_progress():
+        request = checked(store, settings, request)
+        with noting_loss(pool, RunError):
+            run_id = run_once(store, settings, config_path(config), request)
         outcome = conclude(store, run_id)
         print_run(store, run_id, stdout)
     dashboard = default_path()

@@ -10,6 +10,7 @@ from raiden_perf.cli.output_files import require_safe_output
 from raiden_perf.errors import UsageError
 from raiden_perf.files import write_atomically
 from raiden_perf.model.config import config_path, load_config
+from raiden_perf.pipeline.publishing import publish
 from raiden_perf.report.dashboard import default_path, render_dashboard
 from raiden_perf.store import open_store
 
@@ -30,6 +31,7 @@ def report(
     path = (out or default_path()).expanduser().absolute()
     require_safe_output(path, config_path(config))
     with open_store() as store:
+        publish(store, settings, dashboard=None if out else False)
         page = render_dashboard(store, settings, runs=run or ())
     try:
         if path.exists() and not path.is_file():

@@ -6,6 +6,9 @@ from pydantic import Field
 
 from raiden_perf.model.base import Model
 
+#: A series that could not show a lasting loss of this size is too noisy to be called fine.
+NOISY_PCT = 25.0
+
 
 class SeriesLimits(Model):
     """The limits that hold for one series."""

@@ -1,12 +1,16 @@
 """What a run may name. Whoever can trigger a DAG can name a build or a suite."""
 
+import difflib
 import os
+import re
 from pathlib import Path
 
 from raiden_perf.builds.sources import Source, is_allowed, parse_source, pattern_for
 from raiden_perf.errors import UsageError
 from raiden_perf.model.config import LoadedConfig
 from raiden_perf.model.suites import Suite, bundled_suites
+
+_NEAR_MISS = 0.8
 
 
 def allowed_source(config: LoadedConfig, text: str) -> Source:
@@ -20,6 +24,20 @@ def allowed_source(config: LoadedConfig, text: str) -> Source:
             f'`allow = ["{pattern_for(source)}"]` under [builds] in the configuration'
         )
     return source
+
+
+def require_no_near_miss(config: LoadedConfig, label: str) -> None:
+    """As a label, a mistyped source would have the installed code measured under its name."""
+    own = [each for p in config.pools.values() for each in (p.build, *p.builds.values()) if each]
+    known = {"installed": "installed"}
+    for text in (*config.builds.allow, *own):
+        stem = re.split(r"[*?\[]", text)[0].rstrip("/") or text
+        known |= dict.fromkeys(filter(None, (text, stem, Path(stem).name)), text)
+    if close := difflib.get_close_matches(label.lower(), known, n=1, cutoff=_NEAR_MISS):
+        raise UsageError(
+            f"the build '{label}' is not a source, and is too like '{known[close[0]]}' to be taken "
+            "for a label of what is installed; correct it, or choose another label"
+        )
 
 
 def locate_suite(config: LoadedConfig, name: str) -> str:

@@ -1,11 +1,12 @@
 """A lease from its record to its release."""
 
 import hashlib
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from raiden_perf.clock import now, seconds_since
 from raiden_perf.errors import RunError
+from raiden_perf.model.config import load_config
 from raiden_perf.pipeline.context import PoolRun
 from raiden_perf.pipeline.progress import Waiting
 from raiden_perf.providers.base import HostLostError, NoCapacityError
@@ -23,13 +24,14 @@ def name_lease(run_id: str, pool: str) -> str:
 
 def record_lease(work: PoolRun) -> None:
     """Comes before anything is created, so that the watchdog knows of all that exists."""
+    owner = load_config().owner
     with work.store.write() as connection:
         LeaseRecord(
             id=name_lease(work.run_id, work.pool),
             run_id=work.run_id,
             pool=work.pool,
             provider=work.settings.provider,
-            owner=Deployment.ensure(connection).id,
+            owner=owner or Deployment.ensure(connection).id,
             state_since=now(),
             created_at=now(),
             expires_at=now() + timedelta(seconds=work.settings.lease_s),
@@ -96,9 +98,17 @@ def _acquire(work: PoolRun, record: LeaseRecord) -> Waiting | None:
     limit_s = work.settings.capacity_timeout_s
     if work.settings.is_billed:
         limit_s += _BOOT_TIMEOUT_S
-    if seconds_since(record.state_since) > limit_s:
+    if seconds_since(_waiting_since(work, record)) > limit_s:
         raise NoCapacityError(f"no capacity within {limit_s:g} s: {acquisition.detail}")
     return Waiting(f"waiting for hosts: {acquisition.detail}")
+
+
+def _waiting_since(work: PoolRun, record: LeaseRecord) -> datetime:
+    """Pools of one run take turns on shared hosts, or a shared quota. That is no lack of either."""
+    with work.store.read() as connection:
+        leases = LeaseRecord.read(connection, run_id=work.run_id, provider=record.provider)
+    turns = [each.released_at or now() for each in leases if each.held_at and each.id != record.id]
+    return max([record.state_since, *turns])
 
 
 def _give_back(work: PoolRun, record: LeaseRecord) -> Waiting | None:

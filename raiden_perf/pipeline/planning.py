@@ -1,5 +1,6 @@
 """From a request to what each pool must measure."""
 
+import contextlib
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,22 +12,30 @@ from raiden_perf import plugins
 from raiden_perf.analysis import last_good_build
 from raiden_perf.builds import resolving
 from raiden_perf.builds.sources import Source, parse_source
-from raiden_perf.errors import ExitStatus, RaidenPerfError, UsageError, suggest
+from raiden_perf.errors import RaidenPerfError, UsageError, suggest
 from raiden_perf.model.base import parse
 from raiden_perf.model.builds import DEFAULT_KEY, Build, BuildChoice, build_key
 from raiden_perf.model.cases import Case
 from raiden_perf.model.config import LoadedConfig, load_config
 from raiden_perf.model.providers import Pool
-from raiden_perf.model.requests import BuildCheckRequest, Request
+from raiden_perf.model.requests import BuildCheckRequest, NightlyRequest, Request
 from raiden_perf.model.runs import RunKind
 from raiden_perf.model.suites import FRAMEWORKS, Suite, load_suite
 from raiden_perf.model.words import counted
 from raiden_perf.pipeline import drivers
-from raiden_perf.pipeline.allowing import allowed_source, locate_suite, require_allowed_suite
+from raiden_perf.pipeline.allowing import (
+    allowed_source,
+    locate_suite,
+    require_allowed_suite,
+    require_no_near_miss,
+)
 from raiden_perf.pipeline.progress import log_progress
+from raiden_perf.pipeline.publishing import config_or_defaults, noting_loss, publish
+from raiden_perf.status import Concern, State, Status
+from raiden_perf.status.runs import save_status
 from raiden_perf.store import Store, StoreError, open_store
 from raiden_perf.store.operations import Assignment
-from raiden_perf.store.runs import finish_run, plan_slots, start_run
+from raiden_perf.store.runs import plan_slots, start_run
 
 
 def name_run(kind: str, started_at: datetime, key: str) -> str:
@@ -160,6 +169,7 @@ class Planner:
             return build
         if resolving.known_build(self.store, name):
             raise UsageError(f"the build {name} is no longer kept; name its wheel or its commit")
+        require_no_near_miss(self.config, name)
         if not isinstance(self.request, BuildCheckRequest) and not (pool.build or pool.builds):
             return resolving.installed_build(pool, label=name)
         raise UsageError(
@@ -167,18 +177,41 @@ class Planner:
             "give a wheel, git+URL@REVISION, env:PYTHON, image:NAME or `installed`"
         )
 
+    def mistake_in_request(self, name: str) -> str:
+        """What keeps a pool from this request, unless it would keep it from its own night too."""
+        request, pool = self.request, self.config.pools[name]
+        try:
+            for text in (request.build, getattr(request, "against", None)):
+                if text and allowed_source(self.config, text).kind == "name":
+                    self.build(text, pool)
+        except UsageError as error:
+            return str(error)
+        try:
+            if not request.suite:
+                cases_of(self.config, name, NightlyRequest())
+        except UsageError:
+            return ""
+        try:
+            cases_of(self.config, name, request)
+        except UsageError as error:
+            return str(error)
+        return ""
+
     def assignment(self, run_id: str, name: str) -> Assignment:
         pool = self.config.pools[name]
         request = self.request
         budget_s = pool.confirm_budget_s
         if isinstance(request, BuildCheckRequest):
             budget_s = request.budget_s
+        suite = suite_of(self.config, pool, request)
         assignment = Assignment(
             run_id=run_id,
             pool=name,
             # A source that is refused for its credentials must not be stored either.
             settings=pool.model_copy(update={"build": None, "builds": {}}),
             budget_s=budget_s,
+            named_suite=suite if suite != suite_of(self.config, pool, NightlyRequest()) else "",
+            filtered=bool(request.filter),
         )
         cases: tuple[Case, ...] = ()
         try:
@@ -201,22 +234,45 @@ class Planner:
 def plan_run(run_id: str, request_type: type[Request], params: Mapping[str, object]) -> list[str]:
     """Record a run and its assignments, once, and return the names of its pools."""
     kind = cast(RunKind, request_type.kind)
-    drivers.register_run(run_id)
-    with open_store() as store:
+    pool = params.get("pool")
+    noting = noting_loss(pool if isinstance(pool, str) else None)
+    with noting if kind == "nightly" else contextlib.nullcontext(), open_store() as store:
+        drivers.register_run(run_id)
         with store.read() as connection:
             assignments = Assignment.read(connection, run_id=run_id)
         try:
             if not assignments:
-                request: Request = parse(request_type, dict(params), "the run's parameters")
-                assignments = record_plan(Planner(store, load_config(), request), run_id)
+                planner = _planner(store, request_type, params)
+                assignments = record_plan(planner, run_id)
         except StoreError:
             raise
         except RaidenPerfError as error:
+            state: State = "refused" if isinstance(error, _RefusedError) else "failed"
             with store.write() as connection:
                 start_run(connection, run_id, kind)
-                finish_run(connection, run_id, ExitStatus.FAILED, str(error))
+                save_status(connection, run_id, Status((Concern(state, "", str(error)),), {}))
+            publish(store, config_or_defaults())
             raise
+        # From here on the first screen says "unfinished", however the run is ended.
+        publish(store, config_or_defaults())
     return [assignment.pool for assignment in assignments]
+
+
+class _RefusedError(UsageError):
+    """The mistake is in a run's own parameters, and says nothing of any pool."""
+
+
+def _planner(store: Store, request_type: type[Request], params: Mapping[str, object]) -> Planner:
+    config = load_config()
+    try:
+        request: Request = parse(request_type, dict(params), "the run's parameters")
+        planner = Planner(store, config, request)
+        mistakes = [planner.mistake_in_request(name) for name in config.select_pools(request.pool)]
+    except UsageError as error:
+        raise _RefusedError(str(error)) from error
+    if all(mistakes):
+        raise _RefusedError(mistakes[0])
+    return planner
 
 
 def record_plan(planner: Planner, run_id: str) -> list[Assignment]:

@@ -75,7 +75,7 @@ def release(work: PoolRun) -> Waiting | None:
         abort_open_attempts(work)
     except StoreUnreachableError:
         raise
-    except (RaidenPerfError, OSError) as error:
+    except Exception as error:
         work.log_progress(f"could not collect the workers' files: {error}")
     return hosts.release(work)
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from raiden_perf.model.limits import NOISY_PCT
 from raiden_perf.model.words import counted
 
 Verdict = Literal["no_baseline", "ok", "improved", "suspect", "regressed"]
@@ -74,4 +75,5 @@ def sentence(judgement: Judgement) -> str:
     if verdict == "improved":
         return f"{position}, which starts a new baseline{noise}."
     reach = f"a lasting drop of {judgement.detectable_pct:.1f}% would show"
-    return f"OK: {change} the median of {nights}{noise}; {reach}."
+    opening = "Too noisy to tell" if (judgement.detectable_pct or 0) > NOISY_PCT else "OK"
+    return f"{opening}: {change} the median of {nights}{noise}; {reach}."

@@ -11,6 +11,7 @@ from rich.text import Text
 from raiden_perf.errors import ExitStatus, RunError
 from raiden_perf.report.night import NOT_VERIFIED
 from raiden_perf.report.text import markdown_text
+from raiden_perf.status import run_status
 from raiden_perf.store import Store
 from raiden_perf.store.activity import ComparedSeries, compared_series
 from raiden_perf.store.runs import get_run, verifies
@@ -40,6 +41,8 @@ class BuildComparison:
     exit_status: ExitStatus
     cause: str
     rows: list[ComparedSeries]
+    #: Why attempts failed that were then repeated.
+    retries: tuple[str, ...] = ()
 
     def by_pool(self) -> dict[str, list[ComparedSeries]]:
         """The rows of each pool and pair of builds, under a title that names them."""
@@ -58,20 +61,22 @@ class BuildComparison:
         tally = ", ".join(f"{counts[name]} {name}" for name in _OUTCOMES if counts[name])
         if self.exit_status == ExitStatus.FAILED:
             return f"Failed: {self.cause}"
-        if counts["slower"]:
-            return f"Slower: {tally}."
+        retried = f" Retried on {self.retries[0]}" if self.retries else ""
+        if self.exit_status == ExitStatus.REGRESSION:
+            return f"Slower: {tally}.{retried}"
         more = " More rounds (--budget-s) or a quieter machine would settle the rest."
-        return f"Not found slower: {tally}.{more if counts['inconclusive'] else ''}"
+        return f"Not found slower: {tally}.{more if counts['inconclusive'] else ''}{retried}"
 
 
 def read_comparison(store: Store, run_id: str) -> BuildComparison:
     with store.read() as connection:
         run = get_run(connection, run_id)
+        if run is None or run.exit_status is None:
+            raise RunError(f"the run {run_id} has not finished")
         rows = compared_series(connection, run_id)
-    if run is None or run.exit_status is None:
-        raise RunError(f"the run {run_id} has not finished")
+        retries = tuple(map(str, run_status(connection, run_id).of("retried")))
     rows.sort(key=lambda row: (row.pool, list(_OUTCOMES).index(row.outcome), row.series))
-    return BuildComparison(run_id, ExitStatus(run.exit_status), run.cause, rows)
+    return BuildComparison(run_id, ExitStatus(run.exit_status), run.cause, rows, retries)
 
 
 def print_comparison(comparison: BuildComparison, console: Console) -> None:
@@ -94,6 +99,7 @@ def as_json(comparison: BuildComparison) -> dict[str, Any]:
         "run_id": comparison.run_id,
         "exit_status": int(comparison.exit_status),
         "cause": comparison.cause,
+        "retries": comparison.retries,
         "comparisons": [asdict(row) for row in comparison.rows],
     }
 

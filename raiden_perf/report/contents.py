@@ -2,30 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 
 from raiden_perf.errors import UsageError
 from raiden_perf.model.config import Config
-from raiden_perf.model.pools import PoolBase
 from raiden_perf.model.runs import Run
 from raiden_perf.report.history import History
 from raiden_perf.report.incidents import Incident, read_incidents
-from raiden_perf.report.night import STATES, Figure, Night, is_uncleared, marks, read_night
+from raiden_perf.report.night import STATES, Figure, Night, marks, read_night
 from raiden_perf.report.packing import COLUMNS, PLANES
 from raiden_perf.report.reads import find_reads
 from raiden_perf.report.run_details import pack_run
+from raiden_perf.status import Status, deployment_status
+from raiden_perf.status.deployment import freshness, pool_nights
 from raiden_perf.store.outbox import undelivered
-from raiden_perf.store.runs import last_fresh_data
+from raiden_perf.store.outcomes import recent_nights
 from raiden_perf.store.triage import read_decisions
 
 #: What the raw samples of earlier runs may add to the page, and of how many runs at most.
 DETAILS_BUDGET_BYTES = 3_000_000
 DETAILED_RUNS = 100
-#: A pool that is not configured counts as retired once it is this far behind the others.
-_RETIRED_AFTER = timedelta(days=7)
 
 
 def read_contents(
@@ -35,13 +34,12 @@ def read_contents(
     history = History(connection)
     if unknown := [run_id for run_id in wanted_runs if run_id not in history.places]:
         raise UsageError(f"there is no run '{unknown[0]}'; the dashboard's Runs page lists them")
-    last = _last_nights(history, config)
+    last = _last_nights(connection, history, config)
     nights = _read_nights(connection, history, last)
     incidents = read_incidents(connection)
     needed = [*wanted_runs, *(night.run.id for night in nights)]
     details = _pack_runs(connection, needed, _runs_of_interest(history, incidents))
     current = {figure.id for figure in history.latest if _is_current(figure, history, last)}
-    fresh_at = last_fresh_data(connection)
     data = {
         "written_at": now,
         "min_nights": config.limits.min_nights,
@@ -53,9 +51,10 @@ def read_contents(
             for place, figure in enumerate(history.latest)
         ],
         "pools": [
-            {"name": name, "fresh_at": fresh_at.get(name), "stale_after_s": _patience(config, name)}
-            for name in sorted(_expected_pools(config, last))
+            {"name": name, "fresh_at": fresh_at, "stale_at": stale_at}
+            for name, fresh_at, stale_at in freshness(connection, config, set(last))
         ],
+        "status": _describe_status(deployment_status(connection, config)),
         "nights": [_describe_night(night) for night in nights],
         "reads": find_reads([figure for night in nights for figure in night.figures]),
         "incidents": incidents,
@@ -65,21 +64,13 @@ def read_contents(
     return data, history.trends
 
 
-def _last_nights(history: History, config: Config) -> dict[str, Run]:
+def _last_nights(connection: sa.Connection, history: History, config: Config) -> dict[str, Run]:
     """Each live pool's newest finished night, or its first night if that is still running."""
-    nightly = [run for run in history.runs if run.kind == "nightly"]
-    preferred = sorted(nightly, key=lambda run: run.finished_at is not None)
-    last = {pool: run for run in preferred for pool, ids in history.pools.items() if run.id in ids}
-    return {
-        pool: run
-        for pool, run in last.items()
-        if pool in config.pools or nightly[-1].started_at - run.started_at < _RETIRED_AFTER
-    }
-
-
-def _expected_pools(config: Config, last: dict[str, Run]) -> set[str]:
-    """With those that have never had a night, unless no stored night is of this configuration."""
-    return {*last, *config.pools} if config.pools.keys() & last else set(last)
+    last = {}
+    for pool, nights in pool_nights(connection, config).items():
+        if own := [run for run, _ in nights if run.id in history.pools[pool]]:
+            last[pool] = next((run for run in own if run.finished_at), own[0])
+    return last
 
 
 def _read_nights(connection: sa.Connection, history: History, last: dict[str, Run]) -> list[Night]:
@@ -87,8 +78,7 @@ def _read_nights(connection: sa.Connection, history: History, last: dict[str, Ru
     for pool, run in last.items():
         pools[run.id].add(pool)
     # A night can fail before it has any pool.
-    finished = [run for run in history.runs if run.kind == "nightly" and run.finished_at]
-    for run in finished[-1:]:
+    for run in [run for run in recent_nights(connection) if run.finished_at][:1]:
         pools.setdefault(run.id, set())
     newest_first = sorted(pools, key=lambda run_id: -history.places[run_id])
     return [read_night(connection, run_id, pools[run_id] or None) for run_id in newest_first]
@@ -111,7 +101,7 @@ def _describe_series(figure: Figure, is_current: bool, history: History) -> dict
         **vars(figure),
         "state": state,
         "current": is_current,
-        "uncleared": state == "ok" and is_uncleared(figure),
+        "uncleared": is_current and figure.is_uncleared,
         "marks": marks(figure),
     }
 
@@ -119,7 +109,6 @@ def _describe_series(figure: Figure, is_current: bool, history: History) -> dict
 def _describe_night(night: Night) -> dict[str, Any]:
     return {
         "run_id": night.run.id,
-        "failed": night.failed,
         "problems": [{**vars(group), "label": group.label} for group in night.problems],
         "open_leases": night.open_leases,
         "vanished": night.vanished,
@@ -127,9 +116,14 @@ def _describe_night(night: Night) -> dict[str, Any]:
     }
 
 
-def _patience(config: Config, pool: str) -> float:
-    settings = config.pools.get(pool) or PoolBase(frameworks=("numpy",))
-    return settings.stale_after_s
+def _describe_status(status: Status) -> dict[str, Any]:
+    return {
+        "state": status.state,
+        "headline": status.headline,
+        "passes": not status.exit_status,
+        "expires_at": status.expires_at,
+        "concerns": [vars(concern) for concern in status.concerns],
+    }
 
 
 def _is_wanted(config: Config, destination: str) -> bool:

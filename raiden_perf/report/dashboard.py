@@ -1,6 +1,7 @@
 """The dashboard: one HTML page that holds its data, its script and its charting library."""
 
 import base64
+import contextlib
 import functools
 import hashlib
 import importlib.resources
@@ -25,6 +26,12 @@ _SCRIPTS = (
     *("data", "words", "parts", "charts"),
     *("incidents", "series", "hops", "scaling", "runs", "overview", "app"),
 )
+_NOTICE = jinja2.Template(
+    '<!doctype html><meta charset="utf-8"><title>raiden-perf</title>'
+    "<h1>The status is not known</h1><p>{{ written }}: {{ cause }}</p>"
+    "<p><code>raiden-perf report</code> writes the dashboard again.</p>",
+    autoescape=True,
+)
 
 
 def default_path() -> Path:
@@ -33,12 +40,28 @@ def default_path() -> Path:
 
 def write_dashboard(store: Store, config: Config) -> Path:
     """Write the page where a night leaves it."""
-    path, page = default_path(), render_dashboard(store, config)
+    path = default_path()
     try:
-        write_atomically(path, page)
+        write_atomically(path, render_dashboard(store, config))
     except OSError as error:
-        raise RunError(f"cannot write the dashboard to {path}: {error.strerror}") from None
+        cause = f"cannot write the dashboard to {path}: {error.strerror}"
+        withdraw_dashboard(cause)
+        raise RunError(cause) from None
+    except Exception as error:
+        withdraw_dashboard(str(error))
+        raise
     return path
+
+
+def withdraw_dashboard(cause: str) -> None:
+    """Put a notice in place of a page that cannot be brought up to date, and might say "fine"."""
+    path = default_path()
+    notice = _NOTICE.render(cause=cause, written=minute(datetime.now(UTC)))
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            # On a full disk, this makes room for the notice.
+            path.unlink()
+            path.write_text(notice, encoding="utf-8", errors="replace")
 
 
 def render_dashboard(

@@ -1,19 +1,21 @@
 """Every series' nights, read in one pass that also sums up each run."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
 
-from raiden_perf.errors import ExitStatus
 from raiden_perf.model.runs import Run
-from raiden_perf.report.night import BROKEN_STATES, STATES, Figure
+from raiden_perf.report.night import STATES, Figure
 from raiden_perf.report.packing import COLUMNS, pack_trend
+from raiden_perf.status import WHOLE
+from raiden_perf.status.runs import recorded_state
 from raiden_perf.store.activity import chip_hours_by_run, pools_of_runs
 from raiden_perf.store.figures import latest_figures, read_trend
 from raiden_perf.store.operations import StoredComparison
+from raiden_perf.store.outcomes import read_outcomes
 from raiden_perf.store.runs import all_runs
 from raiden_perf.store.verdicts import excluded_runs
 
@@ -44,33 +46,34 @@ class History:
             self._states[row.pool][row.run_id, row.outcome] += 1
             self._run_builds.add((row.run_id, row.build))
         self._chip_hours = chip_hours_by_run(connection)
+        self._outcomes: dict[str, dict[str, str]] = defaultdict(dict)
+        for outcome in read_outcomes(connection):
+            self._outcomes[outcome.run_id][outcome.pool] = outcome.state
+            if outcome.pool != WHOLE:
+                self.pools[outcome.pool].add(outcome.run_id)
 
     def state_of(self, run_id: str, state: str) -> str:
         return "excluded" if state == "unjudged" and run_id in self.excluded else state
 
     def describe_runs(self) -> list[dict[str, Any]]:
         counts: dict[str, Counter[str]] = defaultdict(Counter)
-        states: dict[str, dict[str, set[str]]] = defaultdict(dict)
-        for pool, own in self._states.items():
+        for own in self._states.values():
             for (run_id, state), count in own.items():
                 counts[run_id][state] += count
-                states[run_id].setdefault(pool, set()).add(state)
         builds: dict[str, list[str]] = defaultdict(list)
         for run_id, build in sorted(self._run_builds):
             builds[run_id] += [build] if build else []
         described = []
         for run in self.runs:
             pools = sorted(pool for pool, ids in self.pools.items() if pool and run.id in ids)
-            outcome = self._outcome(run, counts[run.id])
-            by_pool = [states[run.id].get(pool, {"missing"}) for pool in pools]
             described.append(
                 {
                     **vars(run),
-                    "state": outcome,
+                    "state": self._outcome(run, counts[run.id]),
                     "counts": counts[run.id],
                     "builds": builds[run.id],
                     "pools": pools,
-                    "pool_states": _pool_outcomes(outcome, by_pool),
+                    "pool_states": [self._outcome(run, (), pool) for pool in pools],
                     "chip_hours": self._chip_hours.get(run.id),
                 }
             )
@@ -99,31 +102,10 @@ class History:
             }
         )
 
-    def _outcome(self, run: Run, states: Collection[str]) -> str:
-        if run.finished_at is None:
-            return "unfinished"
+    def _outcome(self, run: Run, states: Collection[str], pool: str = WHOLE) -> str:
         if run.id in self.excluded:
             return "excluded"
-        if run.kind == "import":
-            return "imported"
-        if run.exit_status == ExitStatus.FAILED:
-            return "failed"
-        if run.kind == "build_check":
-            return _first(("slower", "inconclusive", "faster", "same"), states, "inconclusive")
-        return "regressed" if run.exit_status == ExitStatus.REGRESSION else _night_outcome(states)
-
-
-def _night_outcome(states: Collection[str]) -> str:
-    ranked = (*BROKEN_STATES, "regressed", "suspect", "unjudged", "no_baseline", "ok", "improved")
-    worst = _first(ranked, states, "no_baseline")
-    return "failed" if worst in BROKEN_STATES else "ok" if worst == "improved" else worst
-
-
-def _pool_outcomes(outcome: str, states: Sequence[Collection[str]]) -> list[str]:
-    """Each pool's own outcome. Where none of them accounts for the run's, they all share that."""
-    own = [_night_outcome(each) for each in states]
-    return own if outcome in own else [outcome] * len(own)
-
-
-def _first(ranked: Sequence[str], states: Collection[str], otherwise: str) -> str:
-    return next((state for state in ranked if state in states), otherwise)
+        state = recorded_state(run, self._outcomes[run.id], pool)
+        if run.kind == "build_check" and state in ("ok", "passed"):
+            return next((s for s in ("inconclusive", "faster", "same") if s in states), state)
+        return state

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from raiden_perf.errors import ExitStatus, UsageError
+from raiden_perf.errors import UsageError
 from raiden_perf.model.runs import Run
 from raiden_perf.store.activity import pools_still_leased
 from raiden_perf.store.figures import Figure as Figure
@@ -16,9 +16,8 @@ from raiden_perf.store.runs import get_run, problems, verifies
 #: What a measurement can be, the most urgent first.
 STATES = (
     *("corrupt", "failed", "missing", "unverified", "regressed", "suspect", "unjudged"),
-    *("no_baseline", "improved", "ok", "excluded", "unsupported"),
+    *("noisy", "no_baseline", "improved", "ok", "excluded", "unsupported"),
 )
-BROKEN_STATES = STATES[:4]
 #: The mark of a benchmark that cannot check the work that it times.
 NOT_VERIFIED = "not verified"
 
@@ -51,11 +50,6 @@ class Night:
     #: The warnings of each result that has any.
     warnings: list[list[str]]
 
-    @property
-    def failed(self) -> bool:
-        recorded = self.run.exit_status == ExitStatus.FAILED
-        return recorded or bool(self.problems or self.open_leases)
-
 
 def marks(figure: Figure) -> list[str]:
     """What keeps a figure from being taken for a TPU's, or for one that we checked."""
@@ -67,11 +61,6 @@ def marks(figure: Figure) -> list[str]:
         NOT_VERIFIED: figure.kind != "import" and not verifies(figure.benchmark),
     }
     return [mark for mark, holds in found.items() if holds]
-
-
-def is_uncleared(figure: Figure) -> bool:
-    """Within a limit too wide to vouch for its new build, which the reruns did not either."""
-    return bool(figure.state == "ok" and figure.rerun_cause == "unknown")
 
 
 def worst_state(figures: Iterable[Figure]) -> str:

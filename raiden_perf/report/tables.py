@@ -22,10 +22,10 @@ Key = TypeVar("Key", bound=Hashable)
 
 COLOURS = {
     **dict.fromkeys(("corrupt", "failed", "missing", "unverified", "regressed"), "red"),
-    **dict.fromkeys(("suspect", "unjudged"), "yellow"),
+    **dict.fromkeys(("suspect", "unjudged", "noisy"), "yellow"),
     **dict.fromkeys(("ok", "improved"), "green"),
 }
-_WORDS = {"no_baseline": "no baseline", "unjudged": "not judged"}
+_WORDS = {"no_baseline": "no baseline", "unjudged": "not judged", "noisy": "too noisy"}
 #: The copies that a read from device to device makes.
 _COPIES = [(f"{hop}_bandwidth", role) for hop, role in ROLE_OF_HOP.items()]
 _ON_EITHER_SIDE = {(metric, role) for metric, _ in _COPIES for role in ROLES}

@@ -11,10 +11,11 @@ from rich.text import Text
 from raiden_perf.errors import ExitStatus
 from raiden_perf.model.words import counted, minute, percent
 from raiden_perf.report.incidents import Alert, Incident, read_incidents, with_changes
-from raiden_perf.report.night import NOT_VERIFIED, Figure, Night, is_uncleared, marks, read_night
+from raiden_perf.report.night import NOT_VERIFIED, Figure, Night, marks, read_night
 from raiden_perf.report.reads import find_reads
 from raiden_perf.report.tables import COLOURS, case_label, grouped, pool_tables
 from raiden_perf.report.text import change_in_words, one_line
+from raiden_perf.status import Status, run_status
 from raiden_perf.store import Store
 from raiden_perf.store.alerts import open_on
 
@@ -61,6 +62,7 @@ class _Printer:
 def print_run(store: Store, run_id: str, console: Console) -> None:
     with store.read() as connection:
         night = read_night(connection, run_id)
+        status = run_status(connection, run_id)
         pools = {figure.pool for figure in night.figures}
         open_incidents = read_incidents(connection, open_on(pools))
     out = _Printer(console)
@@ -73,6 +75,7 @@ def print_run(store: Store, run_id: str, console: Console) -> None:
             out.gap()
     findings = [
         *_failures(night),
+        *_concerns(status),
         *_changes(night, open_incidents),
         *_coverage(night),
         *_doubts(night),
@@ -81,7 +84,7 @@ def print_run(store: Store, run_id: str, console: Console) -> None:
         out.finding(*finding)
     if findings:
         out.gap()
-    state, outcome = _outcome(night, open_incidents)
+    state, outcome = _outcome(night, status)
     out.say(outcome, f"bold {COLOURS.get(state, '')}")
 
 
@@ -106,6 +109,13 @@ def _failures(night: Night) -> Iterator[_Finding]:
         yield "failed", f"STILL LEASED: the hosts of {pool}; {advice}", []
 
 
+def _concerns(status: Status) -> Iterator[_Finding]:
+    for concern in status.of("series_changed", "retried", "noisy"):
+        label = concern.state.replace("_", " ").upper()
+        colour = "failed" if concern.exit_status else "suspect"
+        yield colour, f"{label}: {one_line(str(concern), _REASON_LIMIT)}", list(concern.series)
+
+
 def _changes(night: Night, open_incidents: list[Incident]) -> Iterator[_Finding]:
     tonight = {figure.id: figure.change_pct for figure in night.figures}
     for incident in open_incidents:
@@ -128,7 +138,8 @@ def _changes(night: Night, open_incidents: list[Incident]) -> Iterator[_Finding]
             figures.sort(key=lambda figure: -abs(figure.change_pct or 0))
             heading = f"{state.upper()}: {counted(len(figures), 'series')} on {pool} {meaning}"
             yield state, heading, [_change_line(each) + _rerun(each) for each in figures]
-    for pool, figures in grouped(filter(is_uncleared, night.figures), lambda f: f.pool).items():
+    uncleared = (figure for figure in night.figures if figure.is_uncleared)
+    for pool, figures in grouped(uncleared, lambda figure: figure.pool).items():
         heading = (
             f"NOT CLEARED: the new build on {pool}, in {counted(len(figures), 'series')} too "
             "noisy for tonight's reruns; `raiden-perf compare` takes longer"
@@ -188,36 +199,35 @@ def _doubts(night: Night) -> Iterator[_Finding]:
         yield "", doubt, []
 
 
-def _outcome(night: Night, open_incidents: list[Incident]) -> tuple[str, str]:
+def _outcome(night: Night, status: Status) -> tuple[str, str]:
     """The state that colours the last paragraph, and its words."""
     counts = Counter(figure.state for figure in night.figures if figure.value is not None)
-    words = {"no_baseline": "with no baseline yet", "unjudged": "not judged"}
+    words = {"no_baseline": "with no baseline yet", "unjudged": "not judged", "noisy": "too noisy"}
     tally = ", ".join(f"{n} {words.get(state, state)}" for state, n in counts.most_common())
     measured = f"{counted(counts.total(), 'result')} measured"
-    alerts = sum(alert.state == "open" for each in open_incidents for alert in each.alerts)
     caveats = sorted(
         {mark for figure in night.figures for mark in marks(figure)} - {"GPU", NOT_VERIFIED}
     )
     caveat = f" {' and '.join(caveats)} figures say nothing of a TPU." if caveats else ""
     summary = (f"{measured}: {tally}." if tally else "Nothing was measured.") + caveat
-    if night.failed:
-        is_said = any(group.reason in night.run.cause for group in night.problems)
-        cause = "" if is_said else one_line(night.run.cause, _REASON_LIMIT)
+    if status.state == "series_changed":
+        return "failed", f"The night FAILED: {status.headline}. {summary}"
+    if status.exit_status == ExitStatus.FAILED:
+        is_said = any(group.reason in status.cause for group in night.problems)
+        cause = "" if is_said else one_line(status.cause, _REASON_LIMIT)
         return "failed", f"The night FAILED{cause and f' ({cause})'}. {summary}"
-    if alerts or night.run.exit_status == ExitStatus.REGRESSION:
-        why = counted(alerts, "open alert") if alerts else night.run.cause
-        return "regressed", f"REGRESSION: {why}. {summary}"
-    if counts.keys() == {"no_baseline"}:
+    if status.exit_status == ExitStatus.REGRESSION:
+        alerts = sum(len(concern.series) for concern in status.of("regressed"))
+        return "regressed", f"REGRESSION: {counted(alerts, 'open alert')}. {summary}"
+    if status.state == "no_baseline" and counts.keys() == {"no_baseline"}:
         why = "later nights are judged against this one"
         checked = all(figure.verified for figure in night.figures if figure.value is not None)
         return "", f"No baseline yet: {measured}{' and verified' * checked}; {why}.{caveat}"
-    if counts.keys() & {"unjudged", "regressed", "suspect"} or open_incidents or not counts:
-        return "suspect", f"No open alert. {summary}"
-    if any(map(is_uncleared, night.figures)):
-        return "suspect", f"No open alert, but the new build is not cleared. {summary}"
-    if night.vanished:
-        gone = counted(len(night.vanished), "series")
-        return "suspect", f"No open alert, but {gone} of the night before not measured. {summary}"
-    if "no_baseline" in counts:
-        return "", f"No open alert. {summary}"
-    return "ok", f"No regression. {summary}"
+    if status.state == "ok":
+        return "ok", f"No regression. {summary}"
+    but = {
+        "not_cleared": ", but the new build is not cleared",
+        "retried": ", but a first attempt failed",
+        "incomplete": f", but {status.concerns[0].message}",
+    }.get(status.state, "")
+    return "" if status.state == "no_baseline" else "suspect", f"No open alert{but}. {summary}"

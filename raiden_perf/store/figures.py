@@ -3,10 +3,12 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from raiden_perf.model.limits import NOISY_PCT
 from raiden_perf.model.results import Better
 from raiden_perf.model.runs import Arm, MeasurementKind, Run
 from raiden_perf.store.rows import SlotRow
@@ -22,6 +24,7 @@ from raiden_perf.store.tables.telemetry import (
     series,
     software,
 )
+from raiden_perf.store.verdicts import EXCLUDED_RUNS
 
 
 @dataclass(frozen=True)
@@ -40,9 +43,10 @@ class Figure(SlotRow):
     parameters: dict[str, Any]
     payload_bytes: int
     floor: float | None
-    #: A status that is not `ok`, `unverified`, a verdict, or `unjudged`.
+    #: A status that is not `ok`, `unverified`, `noisy`, a verdict, or `unjudged`.
     state: str
     run_id: str
+    measured_at: datetime
     kind: MeasurementKind
     build: str
     subject_name: str | None
@@ -60,6 +64,13 @@ class Figure(SlotRow):
     rerun_cause: str | None
     rerun_reason: str | None
     rerun_changes: str | None
+    rerun_against: str | None
+
+    @property
+    def is_uncleared(self) -> bool:
+        """Its new build was doubted, and the reruns neither cleared it nor found it slower."""
+        is_new = self.rerun_against not in (None, "", self.build)
+        return is_new and self.rerun_cause == "unknown" and self.state != "regressed"
 
 
 @dataclass(frozen=True)
@@ -118,6 +129,21 @@ def latest_figures(connection: sa.Connection) -> list[Figure]:
     return fetch(connection, Figure, query.order_by(series.c.id))
 
 
+def latest_imports(connection: sa.Connection) -> list[Figure]:
+    """Of each series whose newest value that is not excluded was imported."""
+    own, each = measurements.alias(), series.alias()
+    newest = (
+        sa.select(own.c.id)
+        .where(own.c.series_id == each.c.id, own.c.kind.in_(BASELINE_KINDS))
+        .where(own.c.run_id.not_in(EXCLUDED_RUNS))
+        .order_by(own.c.measured_at.desc(), own.c.id.desc())
+        .limit(1)
+    )
+    ids = sa.select(newest.scalar_subquery()).select_from(each)
+    query = _select_figures(connection).where(measurements.c.id.in_(ids))
+    return [figure for figure in fetch(connection, Figure, query) if figure.kind == "import"]
+
+
 def read_trend(connection: sa.Connection, figure: Figure) -> Trend:
     rows = connection.execute(_select_trend(verifies(figure.benchmark)), {"series_id": figure.id})
     return Trend(*zip(*rows.all(), strict=True))
@@ -172,6 +198,7 @@ def _state(must_verify: sa.ColumnElement[bool]) -> sa.ColumnElement[str]:
     return sa.case(
         (measurements.c.status != "ok", measurements.c.status),
         (must_verify & ~measurements.c.verified & (measurements.c.kind != "import"), "unverified"),
+        ((verdicts.c.verdict == "ok") & (verdicts.c.detectable_pct > NOISY_PCT), "noisy"),
         else_=sa.func.coalesce(verdicts.c.verdict, "unjudged"),
     )
 
@@ -185,6 +212,7 @@ def _select_figures(connection: sa.Connection) -> sa.Select[Any]:
             reason=sa.func.coalesce(verdicts.c.reason, measurements.c.reason),
             rerun_cause=confirmations.c.cause,
             rerun_reason=confirmations.c.reason,
+            rerun_against=confirmations.c.against_build,
             rerun_changes=confirmations.c.software_changes,
         )
         .select_from(measurements.join(series).outerjoin(software))

@@ -107,6 +107,10 @@ class Assignment(Record):
     unreachable_since: datetime | None = None
     #: Whether the last step of the work was reached. Without it a run cannot pass.
     completed: bool = False
+    #: The suite that the request put in place of the pool's own.
+    named_suite: str = ""
+    #: Whether the request left out some of the suite's cases.
+    filtered: bool = False
 
     @property
     def build(self) -> Build | None:

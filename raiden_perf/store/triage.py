@@ -1,4 +1,4 @@
-"""The record of people's decisions: accepted levels, muted alerts and excluded runs."""
+"""The record of people's decisions: accepted levels and series, muted alerts and excluded runs."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from raiden_perf.store.statements import fetch, select_fields
 from raiden_perf.store.tables.judgement import alerts, triage
 
-Action = Literal["accept", "mute", "exclude"]
+Action = Literal["accept", "mute", "exclude", "accept_series", "add_series"]
 
 
 @dataclass(frozen=True)

@@ -110,3 +110,4 @@ class NightlyOutcome:
     status: Status
     verdict: str | None
     cause: Cause | None
+    against_build: str | None

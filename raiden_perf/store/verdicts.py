@@ -6,14 +6,12 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from raiden_perf.model.runs import Run
 from raiden_perf.store.statements import Rows, fetch, select_fields, upsert
 from raiden_perf.store.tables.judgement import confirmations, detector_states, triage, verdicts
 from raiden_perf.store.tables.telemetry import (
     BASELINE_KINDS,
     UNJUDGED,
     measurements,
-    runs,
     series,
 )
 from raiden_perf.store.verdict_rows import (
@@ -27,7 +25,6 @@ from raiden_perf.store.verdict_rows import (
     SeriesRow,
 )
 
-_RECENT_RUNS = 400
 EXCLUDED_RUNS = sa.select(triage.c.run_id).where(
     triage.c.action == "exclude", triage.c.undone_at.is_(None)
 )
@@ -177,12 +174,20 @@ def newest_results(connection: sa.Connection) -> list[NewestResult]:
     return fetch(connection, NewestResult, query)
 
 
-def recent_nightlies(connection: sa.Connection) -> list[Run]:
-    """The newest nightly runs that are not excluded, newest first."""
-    query = select_fields(Run, runs).where(
-        runs.c.kind == "nightly", runs.c.id.not_in(EXCLUDED_RUNS)
+def cleared_night(connection: sa.Connection, series_id: int, night: Measurement) -> Measurement:
+    """This night or, if reruns left its build uncleared, the one that they held it against."""
+    query = (
+        sa.select(*confirmations.c["cause", "against_id"])
+        .join_from(confirmations, measurements, confirmations.c.measurement_id == measurements.c.id)
+        .where(measurements.c.series_id == series_id, measurements.c.build == night.build, COUNTS)
+        .where(measurements.c.measured_at <= night.measured_at)
+        .where(confirmations.c.against_build != night.build)
+        .order_by(measurements.c.measured_at.desc())
     )
-    return fetch(connection, Run, query.order_by(runs.c.started_at.desc()).limit(_RECENT_RUNS))
+    newest = connection.execute(query.limit(1)).first()
+    if newest and newest.cause == "unknown" and newest.against_id:
+        return read_measurements(connection, [newest.against_id])[newest.against_id]
+    return night
 
 
 def nightly_outcomes(connection: sa.Connection, run_id: str, pool: str) -> list[NightlyOutcome]:

@@ -4,17 +4,17 @@ import random
 from datetime import UTC, datetime, timedelta
 
 from raiden_perf import analysis
-from raiden_perf.analysis import judge_run, open_alerts
+from raiden_perf.analysis import judge_run
 from raiden_perf.benchmarks.d2d_read import D2dReadCase
 from raiden_perf.benchmarks.dma import DmaCase
 from raiden_perf.benchmarks.h2h import H2hCase
-from raiden_perf.errors import ExitStatus
 from raiden_perf.model.cases import without_value
 from raiden_perf.model.limits import Limits
 from raiden_perf.model.results import Result, ResultDocument
 from raiden_perf.stats import summarise
+from raiden_perf.status import record_outcome
 from raiden_perf.store.measurements import Batch, ingest
-from raiden_perf.store.runs import finish_run, plan_slots, problems, start_run
+from raiden_perf.store.runs import plan_slots, start_run
 
 HOSTILE = (
     '</script><img src=x onerror="window.injected=1"> [red]x[/red] *b* <!channel> @everyone '
@@ -92,18 +92,15 @@ class Nights:
             ingest(connection, Batch(run_id, pool, build=build), document)
         judge_run(self.store, Limits(), run_id, pool)
         if finish:
-            self._finish(run_id, pool, moment + timedelta(minutes=5))
+            self._finish(run_id, moment + timedelta(minutes=5))
         return run_id
 
     def add_many(self, count, **options):
         return [self.add(**options) for _ in range(count)][-1]
 
-    def _finish(self, run_id, pool, moment):
-        status = ExitStatus.REGRESSION if open_alerts(self.store, [pool]) else ExitStatus.OK
+    def _finish(self, run_id, moment):
         with self.store.write() as connection:
-            found = problems(connection, run_id)
-            outcome = (ExitStatus.FAILED, found[0].reason) if found else (status, "")
-            finish_run(connection, run_id, *outcome, finished_at=moment)
+            record_outcome(connection, run_id, moment)
 
 
 def slow_wire(store):

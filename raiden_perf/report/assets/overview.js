@@ -76,8 +76,7 @@ function seriesChanges(night) {
 }
 
 /** Judged when the page is read, so that an old file never says that all is well. */
-const isStale = (pool) =>
-  pool.fresh_at == null || Date.now() / 1000 - pool.fresh_at > pool.stale_after_s;
+const isStale = (pool) => pool.fresh_at == null || Date.now() / 1000 > pool.stale_at;
 
 function staleFinding(pool) {
   if (pool.fresh_at == null) return finding("stale", null, `No data from ${pool.name} yet`);
@@ -91,61 +90,29 @@ function staleFinding(pool) {
   );
 }
 
-/** The worst thing that holds, as a state and a headline. */
-function headline(current, open) {
-  const count = (state) => current.filter((series) => series.state === state).length;
-  const runs = data.nights.map((night) => runsById.get(night.run_id));
-  const alerted = (state) =>
-    alerts.filter((alert) => alert.state === state).map((alert) => alert.series_id);
-  const muted = new Set(alerted("muted"));
-  const slow = current.filter((series) => series.state === "regressed" && !muted.has(series.id));
-  const regressed = new Set([...alerted("open"), ...slow.map((series) => series.id)]).size;
+/** The status was decided when the page was written. All that the page adds is that it lapses. */
+function headline() {
+  const { state, headline, passes, expires_at } = data.status;
+  if (!passes || expires_at == null || Date.now() / 1000 < expires_at) return [state, headline];
   const stale = data.pools.filter(isStale).map((pool) => pool.name);
-  const broken = current.filter((series) => look(series.state).tone === "broken").length;
-  const vanished = data.nights.flatMap((night) => night.vanished).length;
-  const judged = count("ok") + count("improved");
-  const subject = runs.length ? "Last night" : "The imported history";
-  const outcomes = [
-    [data.nights.some((night) => night.failed), "failed", "Last night failed"],
-    [
-      regressed,
-      "regressed",
-      `${counted(regressed, "series")} regressed, in ${counted(open.length, "open incident")}`,
-    ],
-    [broken, "failed", `${counted(broken, "series")} without a good latest value`],
-    [
-      runs.some((run) => run.state === "unfinished"),
-      "unfinished",
-      "Last night's run has not finished",
-    ],
-    [stale.length, "stale", `No fresh data from ${stale.join(", ")}`],
-    [
-      count("suspect"),
-      "suspect",
-      `No confirmed regression, but ${counted(count("suspect"), "series")} to watch`,
-    ],
-    [
-      current.some((series) => series.uncleared),
-      "suspect",
-      "No confirmed regression, but the new build is not cleared",
-    ],
-    [count("unjudged"), "unjudged", `${counted(count("unjudged"), "series")} not judged yet`],
-    [vanished, "incomplete", `${counted(vanished, "series")} of the night before went unmeasured`],
-    [
-      muted.size,
-      "muted",
-      `Nothing new, but ${counted(muted.size, "series")} still slow under a muted alert`,
-    ],
-    [count("excluded"), "excluded", "Last night was excluded, so it was not judged"],
-    [!judged, "no_baseline", "No baseline yet"],
-    [
-      count("no_baseline"),
-      "no_baseline",
-      `${counted(judged, "series")} fine, ${count("no_baseline")} with no baseline yet`,
-    ],
-    [true, "ok", `${subject} is fine`],
-  ];
-  return outcomes.find(([holds]) => holds).slice(1);
+  return ["stale", stale.length ? `No fresh data from ${stale.join(", ")}` : "This page is out of date"];
+}
+
+/** Those that no other finding shows. */
+function concernFindings(...states) {
+  return data.status.concerns
+    .filter((concern) => states.includes(concern.state))
+    .filter((concern) => concern.state !== "failed" || concern.headline)
+    .map((concern) =>
+      finding(
+        concern.state,
+        null,
+        concern.pool || "All pools",
+        h("p", { class: "reason" }, concern.message),
+        runsById.has(concern.run_id) && note(runLink(runsById.get(concern.run_id))),
+        concern.series.length && names(concern.series, namedSeries),
+      ),
+    );
 }
 
 function stateCounts(series) {
@@ -213,7 +180,9 @@ function overviewPage() {
   const uncleared = current.filter((series) => series.uncleared).sort(byChange);
   const findings = present([
     data.nights.map(problemFindings),
+    concernFindings("failed", "series_changed"),
     open.map(incidentFinding),
+    concernFindings("absent"),
     data.pools.filter(isStale).map(staleFinding),
     data.runs
       .filter((run) => run.kind === "nightly" && run.state === "unfinished")
@@ -241,6 +210,7 @@ function overviewPage() {
         `The reruns could not clear the new build in ${counted(uncleared.length, "series")}`,
         table(SERIES_COLUMNS, uncleared, 3),
       ),
+    concernFindings("retried", "noisy"),
     data.incidents.filter((incident) => incident.state === "muted").map(incidentFinding),
     data.nights.map(seriesChanges),
     data.undelivered.map(([destination, title, error]) =>
@@ -253,7 +223,7 @@ function overviewPage() {
       ),
     ),
   ]);
-  const [state, title] = headline(current, open);
+  const [state, title] = headline();
   const list = box("stack");
   const more = paged(findings, list, (each) => each, 8);
   const runLines = data.nights

@@ -39,6 +39,31 @@ assignments = sa.Table(
     sa.Column("failure_kind", SafeText),
     sa.Column("unreachable_since", UtcDateTime),
     sa.Column("completed", sa.Boolean, nullable=False),
+    sa.Column("named_suite", SafeText, nullable=False, server_default=""),
+    sa.Column("filtered", sa.Boolean, nullable=False, server_default=sa.false()),
+)
+
+#: How a run ended, for each pool and for all of them (`*`).
+outcomes = sa.Table(
+    "outcomes",
+    metadata,
+    sa.Column("run_id", SafeText, sa.ForeignKey("runs.id"), primary_key=True),
+    sa.Column("pool", SafeText, primary_key=True),
+    sa.Column("state", SafeText, nullable=False),
+    sa.Column("cause", SafeText, nullable=False),
+)
+
+#: The last status of each pool and of all of them (`*`), for those who read SQL.
+pool_states = sa.Table(
+    "pool_states",
+    metadata,
+    sa.Column("pool", SafeText, primary_key=True),
+    sa.Column("state", SafeText, nullable=False),
+    sa.Column("summary", SafeText, nullable=False),
+    sa.Column("cause", SafeText, nullable=False),
+    sa.Column("exit_status", sa.Integer, nullable=False),
+    sa.Column("expires_at", UtcDateTime),
+    sa.Column("decided_at", UtcDateTime, nullable=False),
 )
 
 leases = sa.Table(
