@@ -10,11 +10,13 @@ from raiden_perf.airflow import tasks
 from raiden_perf.airflow.settings import RETRIES
 from raiden_perf.airflow.tasks import RESULTS, step
 from raiden_perf.model.requests import BuildCheckRequest, NightlyRequest
+from raiden_perf.pipeline.order import STAGES
 
 __all__ = ["RESULTS", "build_check", "nightly"]
 
 #: A value, a template, or the result of an earlier task.
 Text = str | XComArg | None
+_WHATEVER_HAPPENED = {"trigger_rule": TriggerRule.ALL_DONE}
 
 
 def nightly(
@@ -32,10 +34,7 @@ def nightly(
     name. With no `group_id` the tasks go straight into the DAG.
     """
     arguments = {"pool": pool, "suite": suite, "build": build, "filter": filter}
-    measuring = ("start_sender", "start_receiver", "await_pair")
-    return _group(
-        group_id, NightlyRequest.kind, arguments, from_params, measuring, ("judge", "confirm")
-    )
+    return _group(group_id, NightlyRequest.kind, arguments, from_params)
 
 
 def build_check(
@@ -54,16 +53,11 @@ def build_check(
         raise TypeError("build_check needs the argument `build`, or from_params=True")
     arguments = {"build": build, "against": against, "pool": pool, "suite": suite}
     more = {"filter": filter, "budget_s": budget_s}
-    return _group(group_id, BuildCheckRequest.kind, arguments | more, from_params, ("compare",), ())
+    return _group(group_id, BuildCheckRequest.kind, arguments | more, from_params)
 
 
 def _group(
-    group_id: str | None,
-    kind: str,
-    arguments: dict[str, Any],
-    from_params: bool,
-    measuring: Sequence[str],
-    judging: Sequence[str],
+    group_id: str | None, kind: str, arguments: dict[str, Any], from_params: bool
 ) -> TaskGroup:
     given = {name: value for name, value in arguments.items() if value is not None}
     with TaskGroup(group_id, default_args=RETRIES) if group_id else contextlib.nullcontext():
@@ -72,15 +66,14 @@ def _group(
 
         @task_group(group_id="pool")
         def measure(target: Any) -> None:
-            lease = step("lease", target).as_setup()
-            chain(
-                lease,
-                *(step(name, target) for name in ("provision", "preflight", *measuring)),
-                step("ingest", target, trigger_rule=TriggerRule.ALL_DONE),
-                *(step(name, target) for name in judging),
-                step("release", target).as_teardown(setups=lease),
-                report,
-            )
+            openers = {stage[0] for stage in STAGES[kind][1:]}
+            steps = [
+                step(name, target, **(_WHATEVER_HAPPENED if name in openers else {}))
+                for stage in STAGES[kind]
+                for name in stage
+            ]
+            steps[-1].as_teardown(setups=steps[0].as_setup())
+            chain(*steps, report)
 
         measure.expand(target=targets)
         chain(report, tasks.notify(), tasks.gate())

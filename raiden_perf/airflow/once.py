@@ -18,6 +18,8 @@ from raiden_perf.resources import home_dir
 from raiden_perf.store import Store
 
 AIRFLOW_LOG = "airflow.log"
+#: Whoever pressed Ctrl-C will not wait minutes for a locked database.
+_INTERRUPTED_LOCK_TIMEOUT_S = 10
 
 
 def run_once(store: Store, config: LoadedConfig, config_file: Path | None, request: Request) -> str:
@@ -31,6 +33,7 @@ def run_once(store: Store, config: LoadedConfig, config_file: Path | None, reque
                 _run_dag(driver, variables, request)
         except KeyboardInterrupt:
             cause = "it was interrupted"
+            store.lock_timeout_s = _INTERRUPTED_LOCK_TIMEOUT_S
             driver.note_cause(cause)
             log_progress("", "interrupted: stopping the workers and releasing the hosts")
         run_ids = driver.run_ids()

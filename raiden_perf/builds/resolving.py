@@ -20,7 +20,7 @@ from raiden_perf.clock import now
 from raiden_perf.errors import RunError, UsageError
 from raiden_perf.model.builds import Build
 from raiden_perf.model.providers import Pool
-from raiden_perf.resources import PACKAGE_DIR, home_dir
+from raiden_perf.resources import home_dir, measuring_code_digest
 from raiden_perf.store import Store
 from raiden_perf.store.operations import KnownBuild
 
@@ -49,7 +49,7 @@ def resolve(source: Source) -> Build:
 def installed_build(pool: Pool, label: str | None = None) -> Build:
     """What a pool runs when no build is named: what its settings name, or else this package."""
     named = pool.installed_source
-    revision = _digest(named.encode()) if named else _own_code_digest()
+    revision = _digest(named.encode()) if named else measuring_code_digest()
     name = _plain(named.rpartition("/")[2]) if named else raiden_perf.__version__
     return Build(id=label or f"{name}-{revision[:8]}", kind="installed", revision=revision)
 
@@ -178,14 +178,6 @@ def _commit(source: Source) -> str:
     raise UsageError(
         f"{source.location} has no branch or tag '{revision}'; give a commit in its full length"
     )
-
-
-def _own_code_digest() -> str:
-    """Of the code that measures, so that a change to the dashboard is not a new build."""
-    measuring = ("bench", "benchmarks", "coordination", "devices", "engines", "stats", "timing")
-    files = [path for name in measuring for path in (PACKAGE_DIR / name).rglob("*.py")]
-    files += PACKAGE_DIR.glob("_native*.so")
-    return _digest(b"".join(path.read_bytes() for path in sorted(files)))
 
 
 def _wheel_dir(sha256: str) -> Path:

@@ -24,6 +24,7 @@ from raiden_perf.cli.bench_flags import (
 from raiden_perf.cli.bench_input import choose_cases, worker_settings
 from raiden_perf.cli.bench_output import plan_table, print_case
 from raiden_perf.cli.common import print_json, stderr, stdout
+from raiden_perf.cli.output_files import require_safe_output
 from raiden_perf.coordination.addresses import join_address, split_address
 from raiden_perf.coordination.nics import ALL, find_nic
 from raiden_perf.devices import check_device
@@ -56,6 +57,7 @@ def dma(
             append_to_log(telemetry_log_path, telemetry_line(case, results, locality))
 
     if telemetry_log_path is not None and not common.dry_run:
+        require_safe_output(telemetry_log_path, flag="--telemetry-log-path")
         append_to_log(telemetry_log_path, "")
     _run(cases, common, device, record=record)
 

@@ -11,6 +11,7 @@ from raiden_perf.coordination.nics import DataLink, local_nics, pair_nics
 from raiden_perf.coordination.peer import Peer
 from raiden_perf.model.base import Model
 from raiden_perf.model.members import Role, other_role
+from raiden_perf.model.naming import link_class
 from raiden_perf.model.pools import WorkerSettings
 
 M = TypeVar("M", bound=Model)
@@ -38,9 +39,8 @@ class Pair:
         return [link.local.numa_node for link in self.links]
 
     def link_class(self, count: int) -> str:
-        """The link's part of a series. Two NICs are another link than one, and so is loopback."""
-        name = "loopback" if self.is_loopback else self.settings.link
-        return name if count == 1 else f"{name}-x{count}"
+        """The link's part of a series."""
+        return link_class(self.settings.link, count, is_loopback=self.is_loopback)
 
     def swap(self, message: M) -> M:
         """Within a case. It raises OutOfStepError if the peer has given the case up."""

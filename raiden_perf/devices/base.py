@@ -11,8 +11,9 @@ import numpy.typing as npt
 from pydantic import JsonValue
 
 from raiden_perf.devices.cache import Cache
-from raiden_perf.devices.host import class_name, host_cache_bytes, host_hardware
+from raiden_perf.devices.host import host_cache_bytes, host_hardware
 from raiden_perf.errors import UsageError
+from raiden_perf.model.naming import class_name
 
 NUMPY_DTYPES: dict[str, np.dtype[Any]] = {
     "bf16": np.dtype(ml_dtypes.bfloat16),

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from raiden_perf.errors import RunError, UsageError
+from raiden_perf.model.naming import cpu_class
 
 CPU_FOLDER = Path("/sys/devices/system/cpu")
 # Where the kernel hides the caches, as sandboxes do. Too much only costs memory.
@@ -92,9 +93,4 @@ def cpu_model() -> str:
 @functools.cache
 def host_hardware() -> str:
     """The processor's class and number of CPUs, such as `cpu-amd-epyc-7b13-112`."""
-    model = re.sub(r"\((R|TM)\)|\b(CPU|Processor|\d+-Core)\b|@.*", "", cpu_model())
-    return f"cpu-{class_name(model)}-{os.cpu_count()}"
-
-
-def class_name(text: str) -> str:
-    return "-".join(re.findall(r"[a-z0-9]+", text.lower()))
+    return cpu_class(cpu_model(), os.cpu_count() or 1)

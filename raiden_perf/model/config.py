@@ -10,11 +10,12 @@ from croniter import croniter
 from pydantic import AfterValidator, Field, PositiveInt
 
 from raiden_perf.errors import UsageError, suggest
-from raiden_perf.model.base import Model, parse, read_toml
+from raiden_perf.model.base import Model, parse
 from raiden_perf.model.limits import Limits
 from raiden_perf.model.notifications import Notifications
 from raiden_perf.model.pools import Framework
 from raiden_perf.model.providers import Pool
+from raiden_perf.model.user_files import read_toml
 
 CONFIG_VARIABLE = "RAIDEN_PERF_CONFIG"
 _OPTIONAL_FRAMEWORKS: tuple[Framework, ...] = ("jax", "torch")

@@ -7,7 +7,13 @@ from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_v
 from raiden_perf.model.base import Model
 
 EventKind = Literal[
-    "incident", "recovery", "failed_night", "stale_pool", "leaked_host", "pipeline_failure"
+    "incident",
+    "recovery",
+    "failed_night",
+    "warning",
+    "stale_pool",
+    "leaked_host",
+    "pipeline_failure",
 ]
 
 

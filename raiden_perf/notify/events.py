@@ -12,6 +12,8 @@ from raiden_perf.notify import messages
 from raiden_perf.report.dashboard import default_path
 from raiden_perf.report.incidents import read_incidents
 from raiden_perf.report.night import problem_groups
+from raiden_perf.status.deployment import pool_nights
+from raiden_perf.status.runs import own_status
 from raiden_perf.store import Store, outbox
 
 
@@ -22,7 +24,11 @@ def notify(store: Store, config: Config) -> list[str]:
     """
     url = _dashboard_url(config)
     with store.write() as connection:
-        for event in [*_incident_events(connection, url), *_failed_nights(connection, url)]:
+        for event in [
+            *_incident_events(connection, url),
+            *_failed_nights(connection, url),
+            *_warnings(connection, config, url),
+        ]:
             _record(connection, config, event)
     destinations = config.notifications.destinations.items()
     return [line for name, each in destinations if (line := _deliver(store, name, each))]
@@ -92,8 +98,14 @@ def _times_told(connection: sa.Connection, kind: EventKind) -> Counter[int]:
 def _failed_nights(connection: sa.Connection, url: str) -> Iterator[outbox.Event]:
     for run in outbox.unannounced_failed_nights(connection):
         problems = problem_groups(connection, run.id)
-        pools = sorted({group.pool for group in problems})
-        yield messages.failed_night(run, pools, problems, url)
+        yield messages.failed_night(run, own_status(connection, run), problems, url)
+
+
+def _warnings(connection: sa.Connection, config: Config, url: str) -> Iterator[outbox.Event]:
+    for pool, [(run, _), *_] in pool_nights(connection, config).items():
+        status = own_status(connection, run).of_pool(pool)
+        if not status.exit_status:
+            yield from (messages.warning(c, url) for c in status.of("not_cleared", "retried"))
 
 
 def _deliver(store: Store, name: str, destination: Destination) -> str:

@@ -9,11 +9,17 @@ from raiden_perf.model.words import counted, minute, percent
 from raiden_perf.report.incidents import Alert, Incident
 from raiden_perf.report.night import ProblemGroup
 from raiden_perf.report.text import change_in_words, one_line, page_link
+from raiden_perf.status import Concern, Status
 from raiden_perf.store.outbox import Event
 
 # These keep a message within what chat services take in one piece.
 _LISTED = 5
 _LINE_LIMIT = 300
+_ENDINGS = {
+    "failed": ("Failed night", "is incomplete"),
+    "refused": ("Refused request", "measured nothing"),
+    "series_changed": ("Series changed", "cannot be judged"),
+}
 
 
 def new_incident(incident: Incident, episode: int, dashboard_url: str) -> Event:
@@ -51,16 +57,28 @@ def recovery(incident: Incident, episode: int, dashboard_url: str) -> Event:
 
 
 def failed_night(
-    run: Run, pools: list[str], problems: list[ProblemGroup], dashboard_url: str
+    run: Run, status: Status, problems: list[ProblemGroup], dashboard_url: str
 ) -> Event:
+    what, how = _ENDINGS.get(status.state, _ENDINGS["failed"])
+    pools = sorted({each.pool for each in status.concerns if each.exit_status == run.exit_status})
     lines = [
-        f"Run {run.id}, started {minute(run.started_at)}, is incomplete.",
+        f"Run {run.id}, started {minute(run.started_at)}, {how}.",
         f"Cause: {run.cause or 'not recorded'}",
         *_first_few([_problem_line(group) for group in problems]),
     ]
-    title = f"Failed night{_on(', '.join(pools))}"
+    title = f"{what}{_on(', '.join(filter(None, pools)))}"
     link = page_link(dashboard_url, "runs", run.id)
     return Event("failed_night", run.id, _title(title), _body(lines, link))
+
+
+def warning(concern: Concern, dashboard_url: str) -> Event:
+    """Of a night that passed. A build is told of once, however many nights leave it uncleared."""
+    is_build = concern.state == "not_cleared"
+    subject = f"{concern.pool}/{concern.message if is_build else concern.run_id}"
+    title = f"{'Build not cleared' if is_build else 'Attempt retried'}{_on(concern.pool)}"
+    lines = [f"Run {concern.run_id}: {concern.message}", *_first_few(list(concern.series))]
+    link = page_link(dashboard_url, "runs", concern.run_id)
+    return Event("warning", subject, _title(title), _body(lines, link))
 
 
 def stale_pool(pool: str, last_fresh_at: datetime | None, dashboard_url: str) -> Event:

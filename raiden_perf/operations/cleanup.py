@@ -17,6 +17,7 @@ from raiden_perf.pipeline import drivers, hosts
 from raiden_perf.pipeline.closing import conclude
 from raiden_perf.pipeline.context import PoolRun
 from raiden_perf.pipeline.progress import Waiting, log_progress
+from raiden_perf.pipeline.publishing import config_or_defaults, publish
 from raiden_perf.pipeline.steps import finish
 from raiden_perf.report.dashboard import write_dashboard
 from raiden_perf.report.text import one_line
@@ -118,9 +119,11 @@ class Cleanup:
 
     def publish(self) -> list[str]:
         """Show the runs that were closed, and send what is new. Returns the failed deliveries."""
-        if self.closed_runs:
-            with self.trying_to("write the dashboard"):
-                write_dashboard(self.store, self._config_or_defaults())
+        with self.trying_to("publish the status"):
+            config = self.config or config_or_defaults(self.config_file)
+            publish(self.store, config, dashboard=False if self.closed_runs else None)
+            if self.closed_runs:
+                write_dashboard(self.store, config)
         with self.trying_to("send the notifications"):
             # Not the defaults: with no destination, the news would be recorded as told.
             config = self._config()
@@ -187,12 +190,6 @@ class Cleanup:
 
     def _config(self) -> LoadedConfig:
         return self.config or load_config(self.config_file)
-
-    def _config_or_defaults(self) -> LoadedConfig:
-        try:
-            return self._config()
-        except UsageError:
-            return LoadedConfig()
 
     def _unfinished_runs(self) -> list[Run]:
         with self.store.read() as connection:

@@ -3,7 +3,7 @@
 from datetime import datetime
 from pathlib import Path
 
-from raiden_perf.clock import seconds_since
+from raiden_perf.clock import now
 from raiden_perf.errors import RaidenPerfError, RunError, UsageError
 from raiden_perf.model.config import LoadedConfig, load_config
 from raiden_perf.model.words import minute
@@ -15,11 +15,11 @@ from raiden_perf.operations.strays import release_strays
 from raiden_perf.pipeline.progress import log_progress
 from raiden_perf.pipeline.pruning import prune_builds
 from raiden_perf.providers.base import Lease
+from raiden_perf.status.deployment import freshness
 from raiden_perf.store import Store
 from raiden_perf.store.existing import open_existing_store
 from raiden_perf.store.operations import Deployment, LeaseRecord
 from raiden_perf.store.outbox import Event
-from raiden_perf.store.runs import last_fresh_data
 
 
 def run_watchdog(config_file: Path | None = None) -> list[str]:
@@ -102,12 +102,11 @@ def _sweep_without_database(config: LoadedConfig | None, config_file: Path | Non
 
 def _stale_pools(store: Store, config: LoadedConfig) -> list[str]:
     with store.write() as connection:
-        deployed_at = Deployment.ensure(connection).created_at
-        fresh_at = last_fresh_data(connection)
+        Deployment.ensure(connection)
+        pools = list(freshness(connection, config, set(config.pools)))
     troubles = []
-    for name, pool in config.pools.items():
-        last = fresh_at.get(name)
-        if seconds_since(last or deployed_at) > pool.stale_after_s:
+    for name, last, stale_at in pools:
+        if stale_at <= now():
             note_stale_pool(store, config, name, last)
             since = f"since {minute(last)}" if last else "yet"
             troubles.append(f"{name}: no fresh data {since}; is the nightly running?")

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from raiden_perf.errors import UsageError
+from raiden_perf.errors import RunError
 from raiden_perf.files import locked
 from raiden_perf.resources import home_dir
 
@@ -52,7 +52,7 @@ def new_driver() -> Iterator[Driver]:
         # Hidden until it is locked, or a watchdog might take it for dead.
         hidden = Path(tempfile.mkdtemp(prefix=".", dir=parent))
     except OSError as error:
-        raise UsageError(f"cannot write to {parent}: {error.strerror}") from None
+        raise RunError(f"cannot write to {parent}: {error.strerror}") from None
     with locked(hidden, wait=False) as descriptor:
         yield Driver(hidden.rename(hidden.with_name(hidden.name[1:])), descriptor)
 

@@ -22,6 +22,7 @@ from raiden_perf.engines import Move, Transfer, TransferSetup, Unsupported, shuf
 from raiden_perf.errors import UsageError
 from raiden_perf.model.geometry import TransferCase
 from raiden_perf.model.members import Role
+from raiden_perf.model.naming import pair_class
 from raiden_perf.model.results import Result
 from raiden_perf.timing.caches import CachePlan, plan_caches
 from raiden_perf.timing.context import Context
@@ -196,7 +197,7 @@ def _agree(case: TransferCase, pair: Pair, device: Device | None) -> tuple[int, 
     return max(own.sets, theirs.sets), {
         # A figure with one end on a CPU is no accelerator's figure.
         "platform": "cpu" if theirs.platform == "cpu" else own.platform,
-        "hardware": "+".join(dict.fromkeys(side.hardware for side in sides)),
+        "hardware": pair_class(*(side.hardware for side in sides)),
     }
 
 

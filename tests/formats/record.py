@@ -56,7 +56,7 @@ def fill_database(folder):
     Night().finish()
     builds = {"build": "installed", "against": "installed"}
     check = Night(BuildCheckRequest, **builds, filter=["h2h"], budget_s=10)
-    check.finish(work=("lease", "provision", "compare"), then=("ingest",))
+    check.finish()
     run("alerts", "mute", 1, "--for", "1d", "--reason", "an example")
     history = folder / "history.csv"
     history.write_text("date,read (GB/s)\n2025-01-01,10.5\n2025-01-02,10.25\n")

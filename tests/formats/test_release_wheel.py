@@ -42,7 +42,7 @@ def test_its_wheel_is_compared_with_on_the_same_series(
     monkeypatch.setattr("raiden_perf.pipeline.experiments.rounds.MAX_ROUNDS", 2)
     configure(tmp_path, monkeypatch, CASES, extra={"builds": {"allow": [wheel.parent]}})
     check = Night(BuildCheckRequest, build="installed", against=str(wheel))
-    outcome = check.finish(work=("lease", "provision", "compare"), then=("ingest",))
+    outcome = check.finish()
     assert (outcome.status, outcome.cause) == (ExitStatus.OK, "")
     assert query("SELECT rounds FROM v_comparisons") == [(2,)] * 6
     assert len(query("SELECT id FROM series")) == 6

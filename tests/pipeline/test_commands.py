@@ -18,7 +18,6 @@ PRINT = (
     "import json, rates; print(json.dumps({'name': 'rate', 'value': rates.RATE, 'unit': 'ops/s'}))"
 )
 SCRIPT = {"benchmark": "command", "name": "script", "receiver": ["{python}", "-c", PRINT]}
-CHECK = {"work": ("lease", "provision", "compare"), "then": ("ingest",)}
 
 
 def rates(folder, rate):
@@ -86,7 +85,7 @@ def test_a_build_that_no_case_loads_is_an_error(tmp_path, monkeypatch, is_check)
         run = Night(BuildCheckRequest, build=unused, against="installed")
     else:
         run = Night(build=unused)
-    outcome = run.finish(**CHECK if is_check else {})
+    outcome = run.finish()
     assert outcome.status == ExitStatus.FAILED
     assert "no selected case loads the build tpu-sync-1-" in outcome.cause
     assert len(run.attempts("compare" if is_check else "measure")) == 1
@@ -97,6 +96,6 @@ def test_a_command_is_compared_like_any_other_case(tmp_path, monkeypatch):
     monkeypatch.setattr("raiden_perf.pipeline.experiments.rounds.MAX_ROUNDS", 3)
     configure(tmp_path, monkeypatch, [SCRIPT], extra={"builds": {"allow": [tmp_path]}})
     check = Night(BuildCheckRequest, build=rates(tmp_path, 50), against=rates(tmp_path, 100))
-    assert check.finish(**CHECK).status == ExitStatus.REGRESSION
+    assert check.finish().status == ExitStatus.REGRESSION
     compared = query("SELECT metric, ratio, rounds, outcome FROM v_comparisons")
     assert compared == [("rate", pytest.approx(0.5), 3, "slower")]

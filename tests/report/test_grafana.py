@@ -8,6 +8,8 @@ import pytest
 import sqlalchemy as sa
 import yaml
 
+from raiden_perf.model.config import LoadedConfig
+from raiden_perf.pipeline.publishing import publish
 from raiden_perf.store import open_store
 from raiden_perf.store.tables.operations import comparisons
 from tests.report.histories import CASES, HOSTILE, Nights, failing, measure
@@ -69,6 +71,7 @@ def grafana(postgres_url):
             connection.execute(
                 comparisons.insert(), {**arms, "series_id": 1, "rounds": 6, "outcome": "same"}
             )
+        publish(store, LoadedConfig())
     psql = ["psql", postgres_url, "--quiet", "--file", FOLDER / "role.sql"]
     for password in ("an earlier one", PASSWORD):
         subprocess.run(psql, env=os.environ | {"GRAFANA_DB_PASSWORD": password}, check=True)
@@ -94,7 +97,7 @@ def test_every_panel_has_rows_for_a_role_that_can_only_read_the_views(grafana):
             )
         rows[panel["title"]] = grafana.execute(sql).fetchall()
     assert [title for title, found in rows.items() if not found] == []
-    assert (rows["Last night"], rows["Open alerts"]) == ([("regression",)], [(4,)])
+    assert (rows["Last night"], rows["Open alerts"]) == ([("regressed",)], [(4,)])
     trend = [
         figure for _, line, figure in rows["Trend of the chosen series"] if line == "Night (B/s)"
     ]

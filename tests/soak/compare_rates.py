@@ -47,7 +47,7 @@ class PacedNight(Night):
 
 def check(new, old, budget_s):
     run = PacedNight(BuildCheckRequest, build=str(new), against=str(old), budget_s=budget_s)
-    outcome = run.finish(work=("lease", "provision", "compare"), then=("ingest",))
+    outcome = run.finish()
     rows = query(
         "SELECT metric, outcome, ratio, rounds FROM v_comparisons "
         f"WHERE run_id = '{run.run_id}' ORDER BY metric"

@@ -12,6 +12,7 @@ from raiden_perf.model.cases import Sampling
 from raiden_perf.model.requests import NightlyRequest
 from raiden_perf.pipeline import closing, planning, steps
 from raiden_perf.pipeline.context import PoolRun, run_dir
+from raiden_perf.pipeline.order import STAGES
 from raiden_perf.store import open_store
 from raiden_perf.store.operations import Assignment
 from raiden_perf.store.results import read_results
@@ -108,10 +109,11 @@ def is_alive(process):
 
 
 class Night:
-    WORK = ("lease", "provision", "preflight", "start_sender", "start_receiver", "await_pair")
+    WORK = STAGES["nightly"][0]
 
     def __init__(self, request_type=NightlyRequest, **params):
         self.run_id = f"run-{uuid.uuid4().hex[:8]}"
+        self.stages = STAGES[request_type.kind]
         [self.pool] = planning.plan_run(self.run_id, request_type, params)
 
     def poke(self, step):
@@ -128,11 +130,11 @@ class Night:
         wait_for(lambda: ENDLESS_NAME in self.poke("await_pair").detail, "the endless case")
         return self
 
-    def finish(self, work=WORK, then=("ingest", "judge", "confirm")):
-        """All steps, with the DAG's trigger rules. Those already taken must change nothing."""
-        for group in (work, then, ("release",)):
+    def finish(self):
+        """All steps. Those already taken must change nothing."""
+        for stage in self.stages:
             with contextlib.suppress(RaidenPerfError):
-                self.take(*group)
+                self.take(*stage)
         return closing.gate(self.run_id)
 
     def attempts(self, purpose="measure"):
