@@ -31,4 +31,4 @@ setup: .venv/installed native
 		-C wheel.cmake=false -C editable.mode=inplace --editable ".[dev]"
 	touch $@
 
-include native/checks.mk tests/xla.mk tests/tpu.mk
+include native/checks.mk tests/xla.mk tests/tpu.mk tests/airflow.mk

@@ -17,6 +17,7 @@ from raiden_perf.model.words import percent
 from raiden_perf.report.night import Figure, marks, worst_state
 from raiden_perf.report.reads import find_reads
 from raiden_perf.report.text import one_line
+from raiden_perf.store.rows import SlotRow
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -149,7 +150,7 @@ def _pair(texts: Iterable[object]) -> str:
     return "/".join(str(text or _ABSENT) for text in texts)
 
 
-def case_label(figure: Figure, *more: str) -> str:
+def case_label(figure: SlotRow, *more: str) -> str:
     """A case, with its engine and cache mode where they are not the usual ones."""
     kind = find_case_type(figure.benchmark)
     engine = "" if kind and figure.engine == kind.model_fields["engine"].default else figure.engine

@@ -151,7 +151,7 @@ def _change_line(row: Figure | Alert) -> str:
     """A figure or an alert, named in fewer words than its series has."""
     metric = row.metric.removesuffix("bandwidth").rstrip("_")
     side = "" if row.role == "pair" else row.role
-    label = case_label(row, row.framework)  # type: ignore[arg-type]
+    label = case_label(row, row.framework)
     return " ".join(filter(None, (change_in_words(row), row.benchmark, label, side, metric)))
 
 

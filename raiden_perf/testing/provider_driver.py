@@ -18,8 +18,8 @@ from raiden_perf.model.jobs import Job
 from raiden_perf.model.members import Member, Role
 from raiden_perf.model.providers import Pool
 from raiden_perf.providers import open_provider
-from raiden_perf.providers.agent.installs import SITECUSTOMIZE
 from raiden_perf.providers.base import Acquisition, Lease, Provider, WorkerStatus
+from raiden_perf.providers.install_plan import SITECUSTOMIZE_FILE
 
 T = TypeVar("T")
 TOKEN = "3c1f-the-attempts-token"
@@ -159,7 +159,8 @@ def probe_files(version: str) -> dict[str, str]:
 
 def probe_folder(folder: Path, version: str) -> Path:
     """A folder that, on the path, takes the place of the installed package."""
-    return write_files(folder, {**probe_files(version), "sitecustomize.py": SITECUSTOMIZE})
+    hook = {"sitecustomize.py": SITECUSTOMIZE_FILE.read_text("utf-8")}
+    return write_files(folder, probe_files(version) | hook)
 
 
 def write_files(folder: Path, files: Mapping[str, str]) -> Path:

@@ -191,10 +191,3 @@ def _forget_old(builds: Path) -> None:
         if time.time() - folder.stat().st_mtime > KEPT_AT_LEAST_S:
             (folder / DONE_MARK).unlink(missing_ok=True)
             shutil.rmtree(folder, ignore_errors=True)
-
-
-def __getattr__(name: str) -> str:
-    """For the providers' contract tests. On a host, the text comes with the plan."""
-    if name != "SITECUSTOMIZE":
-        raise AttributeError(name)
-    return (Path(__file__).parents[1] / "build_sitecustomize.py").read_text("utf-8")
