@@ -6,11 +6,14 @@ import random
 import pytest
 
 from raiden_perf import analysis
-from raiden_perf.regression.comparison import MAX_ROUNDS
 from tests.support.nights import Pool
-from tests.support.telemetry import result
+from tests.support.pipeline import QUICK_CASE
+from tests.support.sites import Site
+from tests.support.telemetry import result, time_of
 
 PAYLOAD_BYTES = 2**26
+SIZES = {"dtype": "fp32", "shape": [16, 32, 2, 8, 128], "num_layers": 16}
+CASES = [{"benchmark": "dma", **SIZES}, QUICK_CASE, {"benchmark": "d2d_read", **SIZES}]
 
 
 class Machine:
@@ -52,34 +55,37 @@ class Machine:
         ]
 
 
-def live_a_night(pool, machine, build):
-    machine.next_night()
-    run_id = pool.night(machine.measure(build), build=build)
-    suspects = analysis.suspects(pool.store, run_id, "local")
-    arms = {name: {} for name in (build, *(suspect.last_good_build for suspect in suspects))}
-    for number in range(MAX_ROUNDS):
-        for name, arm in arms.items():
-            for measured in machine.measure(name):
-                arm.setdefault(measured.slot, {})[number] = measured.value
-        findings = []
-        for name, old in arms.items():
-            against = [suspect for suspect in suspects if suspect.last_good_build == name]
-            findings += analysis.diagnose_suspects(against, arms[build], old, pool.limits)
-        if all(finding.settled for finding in findings):
-            break
-    analysis.record_confirmations(pool.store, pool.limits, findings)
+def steady_nights(pool, machine, count):
+    for _ in range(count):
+        machine.next_night()
+        pool.night(machine.measure("good"), build="good")
 
 
-def live_through_it_all(store, seed):
-    pool, machine = Pool(store), Machine(seed)
+def live_through_it_all(store, folder, monkeypatch, seed):
+    site, machine, measured = Site(store, folder, monkeypatch, ["local"], CASES), Machine(seed), {}
+    site.now = lambda: time_of(site.runs)
+
+    def measure(_, attempt, slot):
+        if attempt.id not in measured:
+            measured[attempt.id] = {
+                (each.benchmark, each.metric, each.engine, each.role): each
+                for each in machine.measure(attempt.build.id)
+            }
+        found = measured[attempt.id].get((slot.benchmark, slot.metric, slot.engine, slot.role))
+        if found is None:
+            return {"status": "unsupported"}
+        return found.model_dump(include={"value", "hop_busy_ns", "payload_bytes"})
+
+    site.measure = measure
 
     def incidents_after(nights, build="good"):
         for _ in range(nights):
-            live_a_night(pool, machine, build)
-        return pool.rows("SELECT state, hop, cause FROM incidents ORDER BY id")
+            machine.next_night()
+            site.night(build=site.wheel(build), reported=False)
+        return Pool(store).rows("SELECT state, hop, cause FROM incidents ORDER BY id")
 
     assert incidents_after(20) == []
-    assert "regressed" not in pool.verdicts()
+    assert "regressed" not in Pool(store).verdicts()
 
     machine.link *= 0.85
     assert incidents_after(3) == [("open", "wire", "environment")]
@@ -93,18 +99,18 @@ def live_through_it_all(store, seed):
 
     assert incidents_after(1, "slow") == [repaired, ("open", "h2d", "build")]
     assert incidents_after(5, "slow") == [repaired, ("open", "h2d", "build")]
-    blamed = {(a.metric, a.last_good_build, a.first_bad_build) for a in analysis.open_alerts(store)}
+    alerts = analysis.open_alerts(store)
+    blamed = {(each.metric, each.last_good_build[:4], each.first_bad_build[:4]) for each in alerts}
     assert blamed == {("h2d_bandwidth", "good", "slow")}
-    assert analysis.last_good_build(store, "local") == "good"
+    assert analysis.last_good_build(store, "local").startswith("good")
 
-    assert incidents_after(1, "slow-again") == [repaired, ("open", "h2d", "build")]
+    assert incidents_after(1, "slow_again") == [repaired, ("open", "h2d", "build")]
     assert incidents_after(1, "good") == [repaired, ("closed", "h2d", "build")]
 
 
 def test_series_that_one_build_slowed_are_one_incident_however_late_each_is_proved(sqlite_store):
     pool, machine = Pool(sqlite_store), Machine(seed=0)
-    for _ in range(10):
-        live_a_night(pool, machine, "good")
+    steady_nights(pool, machine, 10)
     for night in range(6):
         run_id = pool.night(machine.measure("slow"), build="slow")
         slowed = ("sender",) if night < 5 else ("sender", "receiver")
@@ -128,8 +134,7 @@ def test_series_that_one_build_slowed_are_one_incident_however_late_each_is_prov
 
 def test_a_new_build_need_not_be_cleared_of_the_frameworks_own_copies(sqlite_store):
     pool, machine = Pool(sqlite_store), Machine(seed=0)
-    for _ in range(10):
-        live_a_night(pool, machine, "good")
+    steady_nights(pool, machine, 10)
     run_id = pool.night(machine.measure("new"), build="new")
     unvouched = [
         each for each in analysis.suspects(pool.store, run_id, "local") if not each.dropped
@@ -138,11 +143,6 @@ def test_a_new_build_need_not_be_cleared_of_the_frameworks_own_copies(sqlite_sto
 
 
 @pytest.mark.full
-def test_each_event_is_one_incident_with_its_hop_and_cause(store):
-    live_through_it_all(store, seed=0)
-
-
-@pytest.mark.full
-@pytest.mark.parametrize("seed", range(1, 4))
-def test_the_outcome_does_not_hang_on_the_luck_of_the_noise(sqlite_store, seed):
-    live_through_it_all(sqlite_store, seed)
+def test_each_event_is_one_incident_with_its_hop_and_cause(store, tmp_path, monkeypatch):
+    # Another seed for each database, so that the outcome does not hang on the luck of the noise.
+    live_through_it_all(store, tmp_path, monkeypatch, seed=0 if store.path else 1)

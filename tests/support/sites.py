@@ -1,6 +1,7 @@
 """Many runs in a moment: the real plans, leases, steps and store, around made-up workers."""
 
 import contextlib
+import functools
 import json
 import re
 import zipfile
@@ -17,6 +18,7 @@ from raiden_perf.pipeline.context import PoolRun
 from raiden_perf.pipeline.order import STAGES
 from raiden_perf.providers.local import LocalProvider
 from raiden_perf.report.dashboard import default_path
+from raiden_perf.store import database
 from raiden_perf.store.measurements import ingest
 from raiden_perf.store.operations import LeaseRecord
 from tests.support.pipeline import QUICK_CASE, configure
@@ -38,6 +40,8 @@ class Site:
         configure(folder, monkeypatch, cases, pools=dict.fromkeys(pools, settings), extra=extra)
         monkeypatch.setattr(attempts, "_advance", self._work)
         monkeypatch.setattr(LocalProvider, "prepare", lambda *_: True)
+        # Most of a step's time here would go to compiling the same queries for each new engine.
+        monkeypatch.setattr(database, "_sqlite_engine", functools.cache(database._sqlite_engine))
 
     def wheel(self, name):
         path = self.folder / "wheels" / f"{name}-1-py3-none-any.whl"
