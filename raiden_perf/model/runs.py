@@ -1,13 +1,16 @@
 """A run: a night, a build check, or one moment of an imported file."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 RunKind = Literal["nightly", "build_check", "import"]
 MeasurementKind = Literal["nightly", "confirm", "build_check", "import"]
 Cause = Literal["build", "dependency", "environment", "noise", "unknown"]
 Arm = Literal["baseline", "candidate"]
+
+#: Where imported rows without times start. It is fixed, so that a longer file only adds rows.
+UNDATED_START = datetime(2000, 1, 1, tzinfo=UTC)
 
 
 class Trial(NamedTuple):

@@ -59,7 +59,7 @@ def hold(work: PoolRun) -> Waiting | None:
             raise RunError(record.detail, kind="preempted")
         if waiting := _give_back(work, record):
             return waiting
-        changes = {"generation": record.generation + 1, "held_at": None}
+        changes = {"generation": record.generation + 1, "held_at": None, "chips": 0}
         record = _enter(work, record, "recorded", chip_hours=_chip_hours(record), **changes)
     return _acquire(work, record) if record.state == "recorded" else None
 
@@ -89,10 +89,12 @@ def _acquire(work: PoolRun, record: LeaseRecord) -> Waiting | None:
     except HostLostError as error:
         mark_lost(work, str(error))
         return Waiting(str(error))
+    if acquisition.ready or acquisition.chips != record.chips:
+        # The first host is paid for while the second is still awaited.
+        paid = {"chip_hours": _chip_hours(record), "chips": acquisition.chips, "held_at": now()}
+        record = work.change(record, **paid)
     if acquisition.ready:
-        _enter(
-            work, record, "held", held_at=now(), chips=acquisition.chips, detail=acquisition.detail
-        )
+        _enter(work, record, "held", detail=acquisition.detail)
         work.log_progress(f"leased {acquisition.detail}")
         return None
     limit_s = work.settings.capacity_timeout_s
@@ -107,7 +109,7 @@ def _waiting_since(work: PoolRun, record: LeaseRecord) -> datetime:
     """Pools of one run take turns on shared hosts, or a shared quota. That is no lack of either."""
     with work.store.read() as connection:
         leases = LeaseRecord.read(connection, run_id=work.run_id, provider=record.provider)
-    turns = [each.released_at or now() for each in leases if each.held_at and each.id != record.id]
+    turns = [e.released_at or now() for e in leases if e.held_at and e.state != "recorded"]
     return max([record.state_since, *turns])
 
 

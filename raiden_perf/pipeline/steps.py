@@ -20,6 +20,7 @@ from raiden_perf.pipeline.experiments.comparing import compare_builds
 from raiden_perf.pipeline.experiments.confirming import confirm_suspects
 from raiden_perf.pipeline.measuring import mark_gaps, measure, requests
 from raiden_perf.pipeline.progress import Waiting, poll_interval_s
+from raiden_perf.pipeline.publishing import publish
 from raiden_perf.providers.base import UnreachableError
 from raiden_perf.store import StoreUnreachableError, open_store
 from raiden_perf.store.operations import AttemptState
@@ -57,11 +58,18 @@ def ingest(work: PoolRun) -> None:
 
 
 def judge(work: PoolRun) -> None:
-    judge_run(work.store, load_config().limits, work.run_id, work.pool)
+    config = load_config()
+    judge_run(work.store, config.limits, work.run_id, work.pool)
+    publish(work.store, config)
 
 
 def confirm(work: PoolRun) -> Waiting | None:
-    return _complete(work, confirm_suspects(work, load_config().limits))
+    config = load_config()
+    if waiting := _complete(work, confirm_suspects(work, config.limits)):
+        return waiting
+    if work.experiments("confirm"):
+        publish(work.store, config)
+    return None
 
 
 def compare(work: PoolRun) -> Waiting | None:
@@ -136,9 +144,10 @@ def _outlast_outage(step: Step, work: PoolRun) -> Waiting | None:
     try:
         waiting = step(work)
     except UnreachableError as error:
+        patience_s = max(work.settings.peer_timeout_s, error.patience_s)
         if since is None:
             work.note(unreachable_since=now())
-        elif (silent_s := seconds_since(since)) > work.settings.peer_timeout_s:
+        elif (silent_s := seconds_since(since)) > patience_s:
             raise RunError(f"{error} (for {silent_s:.0f} s)", kind=error.kind) from error
         return Waiting(f"{error}; trying again")
     if since and not work.assignment.failure:

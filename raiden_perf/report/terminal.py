@@ -213,8 +213,9 @@ def _outcome(night: Night, status: Status) -> tuple[str, str]:
     if status.state == "series_changed":
         return "failed", f"The night FAILED: {status.headline}. {summary}"
     if status.exit_status == ExitStatus.FAILED:
-        is_said = any(group.reason in status.cause for group in night.problems)
-        cause = "" if is_said else one_line(status.cause, _REASON_LIMIT)
+        cause = night.run.cause or status.cause
+        is_said = any(group.reason in cause for group in night.problems)
+        cause = "" if is_said else one_line(cause, _REASON_LIMIT)
         return "failed", f"The night FAILED{cause and f' ({cause})'}. {summary}"
     if status.exit_status == ExitStatus.REGRESSION:
         alerts = sum(len(concern.series) for concern in status.of("regressed"))

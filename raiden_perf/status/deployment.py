@@ -138,9 +138,11 @@ def _left_from_earlier_nights(
 
 
 def _slots_in_trouble(connection: sa.Connection, run: Run, pool: str) -> list[Slot]:
+    if not run.finished_at:
+        return planned(connection, run.id, pool)
     named = [problem.slot for problem in problems(connection, run.id) if problem.pool == pool]
     named += [change.slot for change in changed_series(connection, run, pool)]
-    if named or not own_status(connection, run).of_pool(pool).of("failed", "unfinished"):
+    if named or not own_status(connection, run).of_pool(pool).of("failed"):
         return named
     return planned(connection, run.id, pool)
 

@@ -8,11 +8,12 @@ from itertools import pairwise
 
 import sqlalchemy as sa
 
+from raiden_perf.model.runs import UNDATED_START
 from raiden_perf.model.words import counted, minute
 from raiden_perf.status.concerns import Concern, Status
 from raiden_perf.status.runs import figure_concerns
 from raiden_perf.store.figures import Figure, latest_imports
-from raiden_perf.store.outcomes import recent_import_times
+from raiden_perf.store.outcomes import first_import_time, recent_import_times
 from raiden_perf.store.triage import read_decisions
 
 #: A series is overdue after this many of its usual intervals.
@@ -35,7 +36,10 @@ def imports_status(connection: sa.Connection, now: datetime | None, *, has_night
     for (pool, _), figures in histories.items():
         newest = max(figures, key=lambda figure: figure.measured_at)
         patience = _patience(connection, newest)
-        ends_at = patience and newest.measured_at + max(patience, _LEAST_PATIENCE)
+        ends_at = None
+        # Rows that came without times have made-up ones, which say nothing of their age.
+        if patience and first_import_time(connection, newest.id).year != UNDATED_START.year:
+            ends_at = newest.measured_at + max(patience, _LEAST_PATIENCE)
         has_ended = bool(now and ends_at and ends_at < now)
         if has_nights and (has_ended or not ends_at):
             continue

@@ -29,7 +29,7 @@ _OF_FIGURES: dict[State, str] = {
 
 
 def run_status(connection: sa.Connection, run_id: str, *, is_ending: bool = False) -> Status:
-    """As it stands now. Unless the run has ended or is ending, it is at best unfinished."""
+    """As it stands now. Unless the run has ended or is ending, it is unfinished."""
     run = get_run(connection, run_id)
     if run is None:
         raise RunError(f"the run {run_id} was never recorded")
@@ -69,14 +69,15 @@ def own_status(connection: sa.Connection, run: Run, *, is_ending: bool = False) 
     """What the run itself did, whatever alerts are open."""
     parts = read_parts(connection, [run])[run.id]
     subject = "Last night" if run.kind == "nightly" else "The build check"
-    failures = list(_failures(connection, run, parts, has_ended=is_ending or bool(run.finished_at)))
-    concerns = [*failures, *_recorded_failures(connection, run, failures)]
-    if not (run.finished_at or is_ending):
-        message = f"the run {run.id} has not finished: it is under way, or it was killed"
-        pools = [part.pool for part in parts] or [""]
-        concerns += [Concern("unfinished", pool, message, run.id) for pool in pools]
-    concerns += _retries(connection, run)
     judged = dict.fromkeys((part.pool for part in parts), 0)
+    if not (run.finished_at or is_ending):
+        # No more is said of it, since what is missing may yet come.
+        message = f"the run {run.id} has not finished: it is under way, or it was killed"
+        waiting = (Concern("unfinished", pool, message, run.id) for pool in judged or [""])
+        return Status(tuple(waiting), judged, subject)
+    failures = list(_failures(connection, run, parts))
+    concerns = [*failures, *_recorded_failures(connection, run, failures)]
+    concerns += _retries(connection, run)
     if run.kind == "build_check":
         concerns += _comparisons(connection, run)
     else:
@@ -117,28 +118,21 @@ def figure_concerns(pool: str, figures: Sequence[Figure], run_id: str = "") -> I
             yield Concern(state, pool, f"{counted(len(names), 'series')} {words}", run_id, names)
 
 
-def _failures(
-    connection: sa.Connection, run: Run, parts: Sequence[Part], *, has_ended: bool
-) -> Iterator[Concern]:
-    if not parts and has_ended and not run.finished_at:
+def _failures(connection: sa.Connection, run: Run, parts: Sequence[Part]) -> Iterator[Concern]:
+    if not parts and not run.finished_at:
         yield Concern("failed", "", "nothing was planned", run.id)
     found = problems(connection, run.id)
     leases = LeaseRecord.read(connection, run_id=run.id)
     for part in parts:
-        own = [problem for problem in found if problem.pool == part.pool]
         causes = [part.failure] if part.failure else []
-        if has_ended:
-            if not (part.failure or part.completed):
-                causes.append("a step did not finish; see Airflow's logs")
-            causes += _problems_in_words(own, part)
-            causes += [
-                f"the lease {lease.id} is not released; `raiden-perf watchdog` tries again"
-                for lease in leases
-                if lease.pool == part.pool and lease.state != "released"
-            ]
-        else:
-            # What is missing may yet come, and what has failed may be tried again.
-            causes += _problems_in_words([p for p in own if p.status == "corrupt"], part)
+        if not (part.failure or part.completed):
+            causes.append("a step did not finish; see Airflow's logs")
+        causes += _problems_in_words([each for each in found if each.pool == part.pool], part)
+        causes += [
+            f"the lease {lease.id} is not released; `raiden-perf watchdog` tries again"
+            for lease in leases
+            if lease.pool == part.pool and lease.state != "released"
+        ]
         if causes:
             yield Concern("failed", part.pool, "; ".join(causes), run.id)
 

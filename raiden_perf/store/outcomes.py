@@ -140,6 +140,12 @@ def placements(connection: sa.Connection, run: Run, pool: str) -> list[Placement
     return fetch(connection, Placement, query.order_by(runs.c.started_at)) if ids else []
 
 
+def first_import_time(connection: sa.Connection, series_id: int) -> datetime:
+    own = sa.select(measurements.c.measured_at).where(measurements.c.series_id == series_id)
+    first: datetime = connection.scalars(own.order_by(measurements.c.measured_at).limit(1)).one()
+    return first
+
+
 def recent_import_times(connection: sa.Connection, series_id: int, count: int) -> list[datetime]:
     """Newest first, each once."""
     own = sa.select(measurements.c.measured_at).where(measurements.c.series_id == series_id)

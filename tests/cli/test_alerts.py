@@ -38,7 +38,7 @@ def test_check_fails_while_an_alert_is_open_and_names_it(pool):
 
 def test_check_says_why_a_regression_passes(pool):
     triage("mute", 1, "--for", "1d")
-    done = cli("check")
+    done = cli("check", "--any-age")
     assert (done.returncode, "Every open alert is muted" in done.stdout) == (0, True)
 
 
@@ -51,11 +51,11 @@ def test_check_does_not_pass_a_last_night_with_gaps(sqlite_store):
 
 def test_check_does_not_pass_a_last_night_that_failed_with_no_gap(sqlite_store):
     run_id = Pool(sqlite_store).measure(100)
-    assert cli("check").returncode == 0
+    assert cli("check", "--any-age").returncode == 0
     with sqlite_store.write() as connection:
         finish_run(connection, run_id, 3, "the lease is not released")
     done = cli("check")
-    assert (done.returncode, "failed: the lease is not released" in done.stdout) == (3, True)
+    assert (done.returncode, "local: the lease is not released" in done.stdout) == (3, True)
     assert "is not released" in json.loads(cli("check", "--json").stdout)["failure"]
 
 
@@ -87,7 +87,7 @@ def test_an_alert_shows_its_builds_what_else_changed_and_how_to_reproduce_it(poo
 
 def test_an_accepted_level_is_the_new_baseline_until_that_is_undone(pool):
     triage("accept", 1)
-    assert (cli("check").returncode, pool.verdicts()[-1]) == (0, "ok")
+    assert (cli("check", "--any-age").returncode, pool.verdicts()[-1]) == (0, "ok")
     pool.measure(70, 70, 70, 50)
     assert pool.verdicts()[-4:] == ["ok", "ok", "ok", "suspect"]
     assert pool.alerts() == [("accepted",)]
@@ -97,7 +97,7 @@ def test_an_accepted_level_is_the_new_baseline_until_that_is_undone(pool):
 
 def test_a_mute_ends_by_itself_and_does_not_hide_a_further_regression(pool):
     triage("mute", 1, "--incident", "--for", "7d")
-    assert (cli("check").returncode, pool.alerts()) == (0, [("muted",)])
+    assert (cli("check", "--any-age").returncode, pool.alerts()) == (0, [("muted",)])
     pool.measure(70, 70, 70, 70, 50, 50, 50)
     assert (cli("check").returncode, pool.alerts()) == (1, [("muted",), ("open",)])
     with pool.store.write() as connection:

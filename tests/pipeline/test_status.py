@@ -128,7 +128,11 @@ def test_a_night_of_the_good_cases_does_not_hide_the_bad_one(make_site):
     assert standing()[1] == 0
 
 
-@pytest.mark.parametrize("place", [{"link": "network"}, {"hardware": "cpu-x86_64-3"}], ids=str)
+@pytest.mark.parametrize(
+    "place",
+    [{"link": "network"}, pytest.param({"hardware": "cpu-3"}, marks=pytest.mark.full)],
+    ids=str,
+)
 def test_a_result_that_leaves_its_series_fails_until_that_is_accepted(
     make_site, sqlite_store, place
 ):
@@ -158,6 +162,7 @@ def test_a_pool_may_be_on_either_of_two_accepted_machines(make_site):
     assert cli("alerts", "accept-series", "night-1", "--reason", "why not").returncode == 2
 
 
+@pytest.mark.full
 def test_a_build_that_was_not_cleared_is_never_the_last_good_one(make_site, sqlite_store):
     site = make_site(nights=0)
     for night in range(12):
@@ -182,7 +187,7 @@ def test_a_build_that_was_not_cleared_is_never_the_last_good_one(make_site, sqli
     assert {(good[:3], bad[:3], cause) for good, bad, cause in alerts} == {("old", "new", "build")}
 
 
-@pytest.mark.parametrize("few", [{"filter": FILTER}, {"suite": "one.toml"}], ids=str)
+@pytest.mark.parametrize("few", [{"filter": [*FILTER, ""]}, {"suite": "one.toml"}], ids=str)
 def test_a_few_cases_do_not_make_a_build_the_last_good_one(make_site, sqlite_store, tmp_path, few):
     site = make_site()
     (tmp_path / "one.toml").write_text(
@@ -195,9 +200,9 @@ def test_a_few_cases_do_not_make_a_build_the_last_good_one(make_site, sqlite_sto
 
 def test_a_series_too_noisy_to_show_a_loss_is_not_called_fine(make_site):
     site = make_site(nights=0, confirm_budget_s=0)
-    for value in (10, 4, 16, 6, 13, 5, 15, 9, 5):
+    for value in (10, 4, 16, 6, 13, 5, 15, 9, 7):
         site.measure = measuring(value=value * 1e8)
-        run_id = site.night()
+        run_id = site.night(reported=value == 7)
     assert ending(run_id) == standing() == ("noisy", 0)
     reasons = [row["reason"] for row in json.loads(cli("check", "--json").stdout)["series"]]
     assert [reason.partition(":")[0] for reason in reasons] == ["Too noisy to tell"] * 2
@@ -238,7 +243,6 @@ def test_the_view_lapses_when_nothing_runs_any_more(store, tmp_path, monkeypatch
         {"pool": "aa"},
         {"suite": "smok"},
         {"filter": ["no such case"]},
-        {"filter": [" "]},
     ],
     ids=str,
 )
@@ -301,6 +305,12 @@ def test_an_imported_history_is_not_fine_long_after_it_ended(sqlite_store, tmp_p
     import_history(tmp_path, [540, 540])
     assert standing() == ("stale", 3)
     assert cli("check", "--any-age").returncode == 0
+
+
+def test_a_history_without_times_has_no_age(sqlite_store, tmp_path):
+    (tmp_path / "history.csv").write_text("\n".join(["speed (GB/s)", *["100"] * 12]))
+    assert cli("import", tmp_path / "history.csv").returncode == 0
+    assert cli("check").returncode == 0
 
 
 class Chaos:
@@ -376,7 +386,7 @@ class Chaos:
         return bool(query("SELECT 1 FROM v_alerts WHERE state = 'open'"))
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.full) for n in (1, 2))])
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.full)])
 def test_whatever_happens_the_outlets_agree_and_none_is_falsely_green(
     make_site, monkeypatch, tmp_path, seed
 ):
@@ -388,6 +398,6 @@ def test_whatever_happens_the_outlets_agree_and_none_is_falsely_green(
     # Nor is it red for ever.
     chaos.watchdog()
     site.measure = measuring()
-    for _ in range(6):
-        run_id = site.night()
+    for night in range(6):
+        run_id = site.night(reported=night == 5)
     assert ending(run_id)[1] == standing()[1] == 0

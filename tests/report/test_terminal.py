@@ -118,7 +118,9 @@ def test_a_new_build_that_the_reruns_could_not_clear_is_not_called_fine(sqlite_s
     text = prose(sqlite_store, uncleared_build(sqlite_store))
     assert "NOT CLEARED: the new build on local, in 1 series" in text
     assert "in 3 rounds the new build is 22.3% slower" in text
-    assert "No open alert, but the new build is not cleared. 1 result measured: 1 ok." in text
+    assert (
+        "No open alert, but the new build is not cleared. 1 result measured: 1 too noisy." in text
+    )
 
 
 def test_a_night_with_series_gone_or_without_a_baseline_is_not_cleared(sqlite_store):

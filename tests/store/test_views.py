@@ -109,6 +109,7 @@ def test_a_trend_is_read_through_indexes(sqlite_store):
 
 def test_the_manual_lists_every_column_and_its_queries_give_rows(history, store):
     manual = (CHECKOUT / "docs" / "sql.md").read_text()
+    cli("check")
     for query in re.findall(r"```sql\n(.*?)```", manual, re.DOTALL):
         answer = cli("sql", "--json", query)
         assert json.loads(answer.stdout or "[]"), f"{query}\n{answer.stderr}"

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from functools import lru_cache
 
 from raiden_perf.importers.csv.columns import SERIES_PARTS, Column, find_layout, is_known_heading
@@ -15,10 +15,9 @@ from raiden_perf.importers.times import read_time
 from raiden_perf.importers.units import Unit, resolve_unit, split_unit
 from raiden_perf.model.imports import ImportedSeries, ImportedValue, ImportRun
 from raiden_perf.model.results import Better
+from raiden_perf.model.runs import UNDATED_START
 
 FORMAT = "csv"
-#: Where rows without times start. It is fixed, so that a longer copy of a file only adds rows.
-UNDATED_START = datetime(2000, 1, 1, tzinfo=UTC)
 
 _SUMMARY = re.compile(r"(?:grand |sub)?totals?:?|sum|average|avg|mean|median", re.I)
 #: What an `error` column holds for a run that went well, a margin of error included.
