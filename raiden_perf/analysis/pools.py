@@ -1,13 +1,13 @@
 """What the verdicts say about a whole pool."""
 
 from collections.abc import Collection, Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
 from raiden_perf.model.builds import DEFAULT_KEY, build_key
 from raiden_perf.model.cases import BASELINES
-from raiden_perf.model.runs import Run
+from raiden_perf.model.runs import SUITE_IN_USE, Run
 from raiden_perf.status.series_changes import changed_series
 from raiden_perf.store import Store, verdicts
 from raiden_perf.store.alerts import AlertRow, read_alerts
@@ -18,8 +18,6 @@ from raiden_perf.store.verdict_rows import NightlyOutcome
 
 # In a large pool some series is suspect on most nights, so a spotless night is not sought far.
 _SPOTLESS_WITHIN = 5
-#: After this long without a night, a pool's own suite is not what its nights are held against.
-_SUITE_IN_USE = timedelta(days=7)
 
 
 def open_alerts(store: Store, pools: Collection[str] | None = None) -> list[AlertRow]:
@@ -75,12 +73,14 @@ def _whole_nights(
     runs = recent_nights(connection)
     parts = read_parts(connection, runs)
     nights = [(r, p) for r in runs for p in parts[r.id] if p.pool == pool and not p.filtered]
+    # Without its last step, a night's reruns have not had their say.
+    nights = [(run, part) for run, part in nights if part.completed]
     own = next((run for run, part in nights if not part.named_suite), None)
     usual = len(planned(connection, own.id, pool)) if own else 0
     for run, part in nights:
         rows = verdicts.nightly_outcomes(connection, run.id, pool)
         owed = len(planned(connection, run.id, pool))
-        is_aside = part.named_suite and own and run.started_at - own.started_at < _SUITE_IN_USE
+        is_aside = part.named_suite and own and run.started_at - own.started_at < SUITE_IN_USE
         if len(rows) >= owed and not (is_aside and owed < usual):
             yield run, rows
 

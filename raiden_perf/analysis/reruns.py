@@ -18,6 +18,7 @@ from raiden_perf.regression.scale import loss_between
 from raiden_perf.regression.steps import LOOK_BACK_NIGHTS
 from raiden_perf.store import Store, verdicts
 from raiden_perf.store.alerts import AlertRow, read_alerts, save_alert
+from raiden_perf.store.outcomes import cut_short
 from raiden_perf.store.results import read_software
 from raiden_perf.store.runs import slot_of
 from raiden_perf.store.verdict_rows import JudgedNight, Measurement
@@ -223,6 +224,10 @@ def _last_good_night(
     good = [each for each in earlier if _is_reference(each, standing)]
     doubted = {each.build for each in earlier if each.cause == "unknown"}
     doubted |= {alert.first_bad_build for alert in open_alerts if _blames_build(alert)}
+    # A build that has had only nights without their reruns was never put to the test.
+    unconfirmed = cut_short(connection, night.pool)
+    tested = {each.build for each in earlier if each.run_id not in unconfirmed}
+    doubted |= {each.build for each in earlier} - tested
     doubted -= {each.build for each in earlier if each.cause == "noise" or each.proved_slower}
     best = next((each for each in good if each.build not in doubted), good[0] if good else None)
     if best and night.missed is not None and standing is None:

@@ -13,7 +13,7 @@ from raiden_perf.status.runs import own_status
 from raiden_perf.store import Store, verdicts
 from raiden_perf.store.alerts import AlertRow, read_alerts, save_alert
 from raiden_perf.store.figures import latest_imports
-from raiden_perf.store.runs import get_run
+from raiden_perf.store.runs import get_run, lost_figures
 from raiden_perf.store.triage import Action, add_decision, mark_undone, read_decisions
 from raiden_perf.store.verdict_rows import SeriesRow
 
@@ -79,7 +79,9 @@ def accept_series(store: Store, run_id: str, reason: str, *, keep_old: bool) -> 
             imported = latest_imports(connection)
             until = max((each.measured_at for each in imported), default=None)
             return _decide(connection, "accept_series", reason, run_id=run_id, until=until)
-        if not own_status(connection, run).of("series_changed"):
+        if not (
+            own_status(connection, run).of("series_changed") or lost_figures(connection, run_id)
+        ):
             raise UsageError(f"no series of the night {run_id} waits to be accepted")
         action: Action = "add_series" if keep_old else "accept_series"
         return _decide(connection, action, reason, run_id=run_id)

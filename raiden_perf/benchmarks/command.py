@@ -1,6 +1,7 @@
 """The `command` benchmark: any program, on one host or both, with its own figures."""
 
 import hashlib
+import importlib.util
 import os
 import re
 import shutil
@@ -52,6 +53,7 @@ class Ended(Model):
     """This side's program has ended well, or it has none."""
 
     uses_build: bool = False
+    code_digest: str = ""
 
 
 class CommandCase(BaseCase):
@@ -162,7 +164,7 @@ class _Side:
             if named and _modified_ns(named) == before:
                 raise program.error(f"did not write {case.output}")
             values = self._read(program, named or program.stdout)
-        return self._results(values, theirs.uses_build or self._uses_build())
+        return self._results(values, theirs)
 
     def _start(self, stack: ExitStack) -> Program | None:
         if not self._words:
@@ -192,7 +194,7 @@ class _Side:
                 may_stay = role == self._case.server and role != self._case.reporter
                 until_s = time.monotonic() + _SERVER_GRACE_S
                 program.wait_until(lambda: may_stay and time.monotonic() > until_s, "end")
-        peer.send(Ended(uses_build=self._uses_build()))
+        peer.send(Ended(uses_build=self._uses_build(), code_digest=self._code_digest()))
         return theirs or peer.receive(Ended)
 
     def _read(self, program: Program, path: Path) -> list[ImportedValue]:
@@ -211,7 +213,7 @@ class _Side:
             what = case.output or "its standard output"
             raise program.error(f"gave no figure in {what}: {problem}") from None
 
-    def _results(self, values: Sequence[ImportedValue], uses_build: bool) -> list[Result]:
+    def _results(self, values: Sequence[ImportedValue], theirs: Ended) -> list[Result]:
         case = self._case
         by_metric = defaultdict(list)
         for value in values:
@@ -221,11 +223,16 @@ class _Side:
         if len(by_metric) > MAX_FIGURES:
             raise RunError(f"it gave {len(by_metric)} figures, and a case may have {MAX_FIGURES}")
         environment = values[0].import_run.environment or {"content": {}}
+        version = str(environment["content"].get("version", ""))
+        uses_build = theirs.uses_build or self._uses_build()
+        digest = _digest(self._code_digest().encode(), theirs.code_digest.encode())
+        built = _build_as_subject() if uses_build else None
         shared: dict[str, Any] = {
             **self._context.place,
             "link": self._pair.link_class(1) if case.has_two_programs else "",
             "parameters": case.parameters,
-            "subject": self._subject(str(environment["content"].get("version", ""))),
+            "subject": built or self._program_as_subject(version, digest),
+            "dependencies": {"programs": digest} if built else {},
             "uses_build": uses_build,
         }
         [planned] = case.slots()
@@ -245,18 +252,40 @@ class _Side:
         runs_it = bool(build) and any(path.is_relative_to(str(build)) for path in self._files())
         return runs_it or (self._folder / _BUILD_USE_FILE).exists()
 
-    def _subject(self, version: str) -> Subject:
-        """The build if the program loaded it, and else the program itself."""
-        build = Path(os.environ.get(BUILD_DIR_VARIABLE, ""))
-        if self._uses_build() and (info := next(build.glob("*.dist-info"), None)):
-            name, _, version = info.stem.partition("-")
-            return Subject(
-                name=name, version=version, origin=str(build), digest=record_digest(info)
-            )
+    def _code_digest(self) -> str:
+        """Of the executable, its scripts, and the package that `{python} -m` runs."""
         files = [path for path in self._files() if _is_code(path)]
-        digest = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:12]
+        if self._words[:2] == [sys.executable, "-m"] and self._words[2:]:
+            files += _package_files(self._words[2].partition(".")[0])
+        # The build has a digest of its own.
+        build = os.environ.get(BUILD_DIR_VARIABLE)
+        return _digest(*(p.read_bytes() for p in files if not (build and p.is_relative_to(build))))
+
+    def _program_as_subject(self, version: str, digest: str) -> Subject:
+        files = [path for path in self._files() if _is_code(path)]
         origin = str(files[-1]) if files else self._words[0]
         return Subject(name=Path(origin).name, version=version, origin=origin, digest=digest)
+
+
+def _build_as_subject() -> Subject | None:
+    build = os.environ.get(BUILD_DIR_VARIABLE)
+    if not build or not (info := next(Path(build).glob("*.dist-info"), None)):
+        return None
+    name, _, version = info.stem.partition("-")
+    return Subject(name=name, version=version, origin=build, digest=record_digest(info))
+
+
+def _package_files(name: str) -> list[Path]:
+    spec = importlib.util.find_spec(name) if name.isidentifier() else None
+    if spec is None:
+        return []
+    folders = [Path(folder) for folder in spec.submodule_search_locations or ()]
+    files = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
+    return files or ([Path(spec.origin)] if spec.has_location and spec.origin else [])
+
+
+def _digest(*parts: bytes) -> str:
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:12]
 
 
 def _figure(repeats: Sequence[ImportedValue]) -> dict[str, Any]:

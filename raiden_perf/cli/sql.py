@@ -35,6 +35,8 @@ def sql(
     query = sys.stdin.read(MAX_QUERY_CHARS + 1) if query == "-" else query
     if len(query) > MAX_QUERY_CHARS:
         raise UsageError(f"the query has more than {MAX_QUERY_CHARS:,} characters")
+    if math.isnan(timeout_s):
+        raise UsageError("--timeout-s must be a number")
     with open_store() as store, streaming(store, query, timeout_s) as (columns, rows):
         rows = _at_most(max_rows, rows)
         if as_json:

@@ -1,7 +1,7 @@
 """A run: a night, a build check, or one moment of an imported file."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple
 
 RunKind = Literal["nightly", "build_check", "import"]
@@ -11,6 +11,8 @@ Arm = Literal["baseline", "candidate"]
 
 #: Where imported rows without times start. It is fixed, so that a longer file only adds rows.
 UNDATED_START = datetime(2000, 1, 1, tzinfo=UTC)
+#: After this long without a night, a pool's own suite is not what its nights are held against.
+SUITE_IN_USE = timedelta(days=7)
 
 
 class Trial(NamedTuple):

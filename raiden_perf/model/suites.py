@@ -46,6 +46,7 @@ class Suite(Model):
         """
         available = {None, *frameworks}
         cases = [case for case in self.all_cases if case.framework in available]
+        filters = [text for text in filters if text.strip()]
         for text in filters:
             if not any(_matches(case, text) for case in cases):
                 example = f"; labels look like {cases[0].label}" if cases else ""

@@ -235,7 +235,7 @@ def plan_run(run_id: str, request_type: type[Request], params: Mapping[str, obje
     """Record a run and its assignments, once, and return the names of its pools."""
     kind = cast(RunKind, request_type.kind)
     pool = params.get("pool")
-    noting = noting_loss(pool if isinstance(pool, str) else None)
+    noting = noting_loss(pool if isinstance(pool, str) else None, run_id=run_id)
     with noting if kind == "nightly" else contextlib.nullcontext(), open_store() as store:
         drivers.register_run(run_id)
         with store.read() as connection:

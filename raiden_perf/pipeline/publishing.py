@@ -16,7 +16,7 @@ from raiden_perf.resources import home_dir
 from raiden_perf.status import Concern, Status, deployment_status, record_deployment_status
 from raiden_perf.status.runs import save_status
 from raiden_perf.store import Store, StoreError
-from raiden_perf.store.outcomes import read_parts, recent_nights
+from raiden_perf.store.outcomes import recent_nights
 from raiden_perf.store.runs import start_run
 
 _TIME_FORMAT = "%Y%m%d-%H%M%S.%f"
@@ -45,7 +45,9 @@ def config_or_defaults(path: Path | None = None) -> LoadedConfig:
 
 
 @contextlib.contextmanager
-def noting_loss(pool: str | None, kind: type[RunError] = StoreError) -> Iterator[None]:
+def noting_loss(
+    pool: str | None, kind: type[RunError] = StoreError, run_id: str = ""
+) -> Iterator[None]:
     """Remember a night that fails where the database may not be able to say so, until it can."""
     started_at = datetime.now(UTC)
     try:
@@ -53,33 +55,30 @@ def noting_loss(pool: str | None, kind: type[RunError] = StoreError) -> Iterator
     except BrokenPipeError:
         raise
     except (kind, OSError) as error:
-        _note_lost_night(started_at, pool, str(error))
+        withdraw_dashboard(str(error))
+        # The name says all that matters, since a full disk still has room for an empty file.
+        name = f"lost-night-{started_at:{_TIME_FORMAT}}@{run_id}@{pool or ''}".replace("/", "_")
+        with contextlib.suppress(OSError):
+            home_dir().mkdir(parents=True, exist_ok=True)
+            (home_dir() / name).write_text(str(error), errors="replace")
         raise
 
 
-def _note_lost_night(started_at: datetime, pool: str | None, cause: str) -> None:
-    withdraw_dashboard(cause)
-    # The name says all that matters, since a full disk still has room for an empty file.
-    with contextlib.suppress(OSError):
-        name = f"lost-night-{started_at.astimezone(UTC):{_TIME_FORMAT}}@{pool or ''}"
-        home_dir().mkdir(parents=True, exist_ok=True)
-        (home_dir() / name.replace("/", "_")).write_text(cause, errors="replace")
-
-
 def _record_lost_nights(store: Store) -> None:
-    for path in sorted(home_dir().glob("lost-night-*@*")):
-        stamp, _, pool = path.name.removeprefix("lost-night-").partition("@")
+    # Newest first: a command notes a loss that its own task may have noted after it began.
+    for path in sorted(home_dir().glob("lost-night-*@*@*"), reverse=True):
+        stamp, run_id, pool = path.name.removeprefix("lost-night-").split("@", 2)
         started_at = datetime.strptime(stamp, _TIME_FORMAT).replace(tzinfo=UTC)
-        cause = "the disk was full"
-        with contextlib.suppress(OSError):
-            cause = path.read_text() or cause
-        with store.write() as connection:
-            later = [run for run in recent_nights(connection) if run.started_at >= started_at]
-            parts = [part for own in read_parts(connection, later).values() for part in own]
-            # It may have been recorded after all, or tried again.
-            if not (any(pool == part.pool for part in parts) if pool else later):
-                run_id = f"nightly-{stamp.replace('.', '-')}-lost"
-                start_run(connection, run_id, "nightly", started_at=started_at)
-                status = Status((Concern("failed", pool, cause, run_id),), {})
-                save_status(connection, run_id, status)
-        path.unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            cause = path.read_text() or "the disk was full"
+            failed_at = datetime.fromtimestamp(path.stat().st_mtime, UTC)
+            with store.write() as connection:
+                # It may have been recorded after all, or by a retry of its task.
+                if not any(
+                    run.id == run_id if run_id else started_at <= run.started_at <= failed_at
+                    for run in recent_nights(connection)
+                ):
+                    lost_id = f"{run_id or 'nightly-' + stamp.replace('.', '-')}-lost"
+                    start_run(connection, lost_id, "nightly", started_at=started_at)
+                    save_status(connection, lost_id, Status((Concern("failed", pool, cause),), {}))
+            path.unlink()

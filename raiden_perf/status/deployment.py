@@ -53,10 +53,10 @@ def deployment_status(
         concerns += [replace(concern, pool=pool) for concern in newest.concerns]
         concerns += _left_from_earlier_nights(connection, pool, own)
         judged |= newest.judged
-    if nights and (
-        excluded := excluded_since(connection, max(n[0][0].started_at for n in nights.values()))
-    ):
-        concerns.append(Concern("excluded", "", f"the night {excluded} was excluded", excluded))
+        if excluded := excluded_since(connection, pool, run.started_at):
+            concerns.append(
+                Concern("excluded", pool, f"the night {excluded} was excluded", excluded)
+            )
     alerts = read_alerts(connection, state="open")
     concerns += alert_concerns(alerts, now)
     concerns += _leaked_leases(connection, now, concerns)
@@ -123,6 +123,12 @@ def _left_from_earlier_nights(
         has_passed = run.exit_status in (ExitStatus.OK, ExitStatus.REGRESSION)
         if place and not has_passed and part.named_suite not in whole_suites:
             owed = _slots_in_trouble(connection, run, pool)
+            if not planned(connection, run.id, pool):
+                # It failed before its plan, so it owes what the pool's nights usually measure.
+                plans = (
+                    planned(connection, r.id, pool) for r, p in nights[place:] if not p.filtered
+                )
+                owed = next(filter(None, plans), [])
             for later, _ in nights[:place]:
                 owed = owed and uncovered(owed, set(planned(connection, later.id, pool)))
             if owed:
@@ -131,7 +137,7 @@ def _left_from_earlier_nights(
                     "has not been measured since"
                 )
                 yield Concern("failed", pool, message, run.id, headline="An earlier night failed")
-        if not part.filtered:
+        if not part.filtered and (has_passed or planned(connection, run.id, pool)):
             if not part.named_suite:
                 return
             whole_suites.add(part.named_suite)

@@ -13,7 +13,7 @@ from raiden_perf.model.words import counted, minute
 from raiden_perf.status.concerns import Concern, Status
 from raiden_perf.status.runs import figure_concerns
 from raiden_perf.store.figures import Figure, latest_imports
-from raiden_perf.store.outcomes import first_import_time, recent_import_times
+from raiden_perf.store.outcomes import first_import_time, imported_into, recent_import_times
 from raiden_perf.store.triage import read_decisions
 
 #: A series is overdue after this many of its usual intervals.
@@ -33,23 +33,30 @@ def imports_status(connection: sa.Connection, now: datetime | None, *, has_night
     concerns: list[Concern] = []
     judged: dict[str, int] = defaultdict(int)
     due = []
-    for (pool, _), figures in histories.items():
+    accepted_at = {
+        history: decision.until
+        for decision in read_decisions(connection, action="accept_series", undone_at=None)
+        if decision.run_id and decision.until
+        for history in imported_into(connection, decision.run_id)
+    }
+    for (pool, benchmark), figures in histories.items():
         newest = max(figures, key=lambda figure: figure.measured_at)
-        patience = _patience(connection, newest)
-        ends_at = None
-        # Rows that came without times have made-up ones, which say nothing of their age.
-        if patience and first_import_time(connection, newest.id).year != UNDATED_START.year:
-            ends_at = newest.measured_at + max(patience, _LEAST_PATIENCE)
+        ends_at = _ends_at(connection, figures)
+        let_go_at = accepted_at.get((pool, benchmark))
         has_ended = bool(now and ends_at and ends_at < now)
-        if has_nights and (has_ended or not ends_at):
+        is_retired = ends_at and let_go_at and ends_at < let_go_at
+        if is_retired or (has_nights and (has_ended or not ends_at)):
             continue
         if has_ended:
-            message = f"the imported history ended {minute(newest.measured_at)}"
-            headline = message[0].upper() + message[1:]
+            headline = f"The imported history ended {minute(newest.measured_at)}"
+            message = (
+                f"its {benchmark} history has ended; beside one that goes on, `raiden-perf alerts "
+                f"accept-series {newest.run_id}` lets it go"
+            )
             concerns.append(Concern("stale", pool, message, headline=headline))
         elif now and ends_at:
             due.append(ends_at)
-        absent, retired = _overdue(connection, figures, newest)
+        absent, retired = _overdue(connection, figures, newest, let_go_at)
         current = [figure for figure in figures if figure.name not in {*absent, *retired}]
         concerns += _concerns(pool, current, absent, newest)
         judged[pool] += sum(figure.state in ("ok", "improved") for figure in current)
@@ -72,11 +79,9 @@ def _concerns(
 
 
 def _overdue(
-    connection: sa.Connection, figures: Sequence[Figure], newest: Figure
+    connection: sa.Connection, figures: Sequence[Figure], newest: Figure, let_go_at: datetime | None
 ) -> tuple[list[str], list[str]]:
     """The series that the history goes on without, and those of them that someone has let go."""
-    accepted = read_decisions(connection, action="accept_series", undone_at=None)
-    let_go_at = max((each.until for each in accepted if each.until), default=None)
     absent: list[str] = []
     retired: list[str] = []
     for figure in figures:
@@ -85,6 +90,17 @@ def _overdue(
             was_overdue = let_go_at and let_go_at - figure.measured_at > patience
             (retired if was_overdue else absent).append(figure.name)
     return absent, retired
+
+
+def _ends_at(connection: sa.Connection, figures: Sequence[Figure]) -> datetime | None:
+    """When a history has ended if no value comes; None if it has no rhythm, or no real times."""
+    newest_first = sorted(figures, key=lambda figure: figure.measured_at, reverse=True)
+    for figure in newest_first:
+        if patience := _patience(connection, figure):
+            is_undated = first_import_time(connection, figure.id).year == UNDATED_START.year
+            last_at = newest_first[0].measured_at
+            return None if is_undated else last_at + max(patience, _LEAST_PATIENCE)
+    return None
 
 
 def _patience(connection: sa.Connection, figure: Figure) -> timedelta | None:

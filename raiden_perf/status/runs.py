@@ -17,7 +17,7 @@ from raiden_perf.store.alerts import AlertRow, read_alerts
 from raiden_perf.store.figures import Figure, night_figures, series_of_night_before
 from raiden_perf.store.operations import LeaseRecord
 from raiden_perf.store.outcomes import Outcome, Part, read_outcomes, read_parts, save_outcomes
-from raiden_perf.store.runs import Problem, finish_run, get_run, problems
+from raiden_perf.store.runs import Problem, finish_run, get_run, lost_figures, problems
 
 #: The states of figures that are concerns of their own, and how each is said.
 _OF_FIGURES: dict[State, str] = {
@@ -122,12 +122,17 @@ def _failures(connection: sa.Connection, run: Run, parts: Sequence[Part]) -> Ite
     if not parts and not run.finished_at:
         yield Concern("failed", "", "nothing was planned", run.id)
     found = problems(connection, run.id)
+    lost = lost_figures(connection, run.id) if found and run.kind == "nightly" else []
     leases = LeaseRecord.read(connection, run_id=run.id)
     for part in parts:
         causes = [part.failure] if part.failure else []
         if not (part.failure or part.completed):
             causes.append("a step did not finish; see Airflow's logs")
         causes += _problems_in_words([each for each in found if each.pool == part.pool], part)
+        if not part.failure and any(each.pool == part.pool for each in lost):
+            causes.append(
+                f"if a figure is gone for good, `raiden-perf alerts accept-series {run.id}`"
+            )
         causes += [
             f"the lease {lease.id} is not released; `raiden-perf watchdog` tries again"
             for lease in leases

@@ -38,10 +38,11 @@ def changed_series(connection: sa.Connection, run: Run, pool: str) -> list[Serie
         for night in own:
             action = decisions.get(night.run_id)
             if not expected or action == "accept_series" or night.predates_outcomes:
-                expected = {night.place}
+                # Where nothing was measured there is no history to leave.
+                expected = {night.place} if night.status == "ok" else set()
             elif action == "add_series":
                 expected.add(night.place)
         last = own[-1]
-        if last.run_id == run.id and last.place not in expected:
+        if last.run_id == run.id and expected and last.place not in expected:
             changes.append(SeriesChange(slot, last.name, " or ".join(sorted(expected)), last.place))
     return changes

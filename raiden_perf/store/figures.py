@@ -10,11 +10,12 @@ import sqlalchemy as sa
 
 from raiden_perf.model.limits import NOISY_PCT
 from raiden_perf.model.results import Better
-from raiden_perf.model.runs import Arm, MeasurementKind, Run
+from raiden_perf.model.runs import SUITE_IN_USE, Arm, MeasurementKind, Run
 from raiden_perf.store.rows import SlotRow
 from raiden_perf.store.runs import verifies
 from raiden_perf.store.statements import fetch, select_fields
 from raiden_perf.store.tables.judgement import confirmations, verdicts
+from raiden_perf.store.tables.operations import assignments
 from raiden_perf.store.tables.telemetry import (
     BASELINE_KINDS,
     environments,
@@ -173,6 +174,7 @@ def night_warnings(connection: sa.Connection, run_id: str) -> list[list[str]]:
 
 
 def series_of_night_before(connection: sa.Connection, run: Run, pool: str) -> set[str]:
+    """The last that had no filter, and if there is a recent one, that ran the pool's own suite."""
     names = sa.select(series.c.name).join_from(measurements, series).where(series.c.pool == pool)
     earlier = (
         sa.select(runs.c.id)
@@ -180,7 +182,11 @@ def series_of_night_before(connection: sa.Connection, run: Run, pool: str) -> se
         .where(names.where(_measured_in(runs.c.id)).exists())
         .order_by(runs.c.started_at.desc())
     )
-    before = connection.scalar(earlier.limit(1))
+    part = sa.select(assignments.c.run_id).where(assignments.c.pool == pool)
+    earlier = earlier.where(runs.c.id.not_in(part.where(assignments.c.filtered)))
+    own_suite = earlier.where(runs.c.id.not_in(part.where(assignments.c.named_suite != "")))
+    own_suite = own_suite.where(runs.c.started_at > run.started_at - SUITE_IN_USE)
+    before = connection.scalar(own_suite.limit(1)) or connection.scalar(earlier.limit(1))
     return set(connection.scalars(names.where(_measured_in(before))))
 
 

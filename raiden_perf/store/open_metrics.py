@@ -10,6 +10,7 @@ from raiden_perf.model.results import Result
 from raiden_perf.model.series import ANY_METRIC, Slot
 from raiden_perf.store.rows import Batch, in_batch, series_row
 from raiden_perf.store.runs import plan_slots
+from raiden_perf.store.tables.judgement import triage
 from raiden_perf.store.tables.telemetry import (
     measurement_details,
     measurements,
@@ -76,7 +77,10 @@ def _last_figures(connection: sa.Connection, batch: Batch, whole: Slot) -> list[
 
 
 def _metrics_of_last_night(batch: Batch, whole: Slot) -> sa.Select[str]:
-    """The last night on which the case gave any value. Tonight counts for its reruns."""
+    """The last night on which the case gave any value. Tonight counts for its reruns.
+
+    A figure that it lacked is still owed, until someone accepts that night's series.
+    """
     gave = [
         *_of_case(batch.pool, whole),
         measurements.c.kind == "nightly",
@@ -92,7 +96,12 @@ def _metrics_of_last_night(batch: Batch, whole: Slot) -> sa.Select[str]:
         .correlate(None)
     )
     query = sa.select(series.c.metric).join(measurements)
-    return query.where(*gave, measurements.c.run_id == newest.scalar_subquery())
+    accepted = sa.select(triage.c.run_id).filter_by(action="accept_series", undone_at=None)
+    is_owed = (measurements.c.status == "ok") | measurements.c.run_id.not_in(accepted)
+    query = query.where(*_of_case(batch.pool, whole), series.c.metric != ANY_METRIC, is_owed)
+    return query.where(
+        measurements.c.kind == "nightly", measurements.c.run_id == newest.scalar_subquery()
+    )
 
 
 def _of_case(pool: str, slot: Slot) -> list[sa.ColumnElement[bool]]:

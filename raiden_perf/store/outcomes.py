@@ -17,7 +17,7 @@ from raiden_perf.store.tables.telemetry import (
     runs,
     series,
 )
-from raiden_perf.store.verdicts import COUNTS, EXCLUDED_RUNS
+from raiden_perf.store.verdicts import EXCLUDED_RUNS
 
 #: In place of a pool's name: all of a run, or of the deployment.
 WHOLE = "*"
@@ -64,6 +64,7 @@ class Placement(SlotRow):
     name: str
     hardware: str
     link: str
+    status: str
     #: Release 0.1.0 asked nobody to accept a move, and recorded no outcomes.
     predates_outcomes: bool
 
@@ -81,10 +82,13 @@ def recent_nights(connection: sa.Connection) -> list[Run]:
     return fetch(connection, Run, query.order_by(runs.c.started_at.desc()).limit(_RECENT_RUNS))
 
 
-def excluded_since(connection: sa.Connection, moment: datetime) -> str | None:
-    """A night after this moment that was excluded."""
+def excluded_since(connection: sa.Connection, pool: str, moment: datetime) -> str | None:
+    """A night of the pool after this moment that was excluded."""
     later = (runs.c.kind == "nightly", runs.c.started_at > moment, runs.c.id.in_(EXCLUDED_RUNS))
-    return connection.scalar(sa.select(runs.c.id).where(*later).limit(1))
+    own = sa.select(measurements.c.run_id).join(series).where(series.c.pool == pool)
+    own = own.where(measurements.c.run_id == runs.c.id)
+    run_id: str | None = connection.scalar(sa.select(runs.c.id).where(*later, own.exists()))
+    return run_id
 
 
 def read_parts(connection: sa.Connection, chosen: Sequence[Run]) -> dict[str, list[Part]]:
@@ -104,6 +108,12 @@ def read_parts(connection: sa.Connection, chosen: Sequence[Run]) -> dict[str, li
             for run_id, pool in sorted(connection.execute(wanted)):
                 parts[run_id].append(Part(run_id, pool))
     return parts
+
+
+def cut_short(connection: sa.Connection, pool: str) -> set[str]:
+    """The runs in which the pool's work never reached its last step."""
+    query = sa.select(assignments.c.run_id).filter_by(pool=pool, completed=False)
+    return set(connection.scalars(query))
 
 
 def read_outcomes(connection: sa.Connection, run_id: str | None = None) -> list[Outcome]:
@@ -134,10 +144,18 @@ def placements(connection: sa.Connection, run: Run, pool: str) -> list[Placement
     query = (
         select_fields(Placement, series, measurements, predates_outcomes=is_old)
         .select_from(measurements.join(series).join(runs))
-        .where(measurements.c.series_id.in_(ids), measurements.c.kind == "nightly", COUNTS)
+        .where(measurements.c.series_id.in_(ids), measurements.c.kind == "nightly")
+        .where(measurements.c.status.in_(("ok", "unsupported")), runs.c.id.not_in(EXCLUDED_RUNS))
         .where(runs.c.started_at <= run.started_at)
     )
     return fetch(connection, Placement, query.order_by(runs.c.started_at)) if ids else []
+
+
+def imported_into(connection: sa.Connection, run_id: str) -> set[tuple[str, str]]:
+    """The pools and benchmarks of a run's values."""
+    query = sa.select(*series.c["pool", "benchmark"]).join_from(measurements, series)
+    rows = connection.execute(query.where(measurements.c.run_id == run_id).distinct())
+    return {(pool, benchmark) for pool, benchmark in rows}
 
 
 def first_import_time(connection: sa.Connection, series_id: int) -> datetime:

@@ -132,6 +132,17 @@ def problems(connection: sa.Connection, run_id: str) -> list[Problem]:
     return list(dict.fromkeys(found))
 
 
+def lost_figures(connection: sa.Connection, run_id: str) -> list[Problem]:
+    """Those that a case which names its own figures has stopped giving."""
+    return [
+        problem
+        for problem in problems(connection, run_id)
+        if problem.status == "missing"
+        and (kind := find_case_type(problem.slot.benchmark))
+        and ANY_METRIC in kind.metrics
+    ]
+
+
 def verifies(benchmark: str) -> bool:
     """Whether a benchmark's results must be verified to pass."""
     kind = find_case_type(benchmark)

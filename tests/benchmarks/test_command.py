@@ -192,6 +192,25 @@ def test_a_changed_script_is_another_subject(tmp_path):
     assert subjects[0].origin == str(script)
 
 
+def test_a_changed_script_on_the_side_that_is_not_read_is_another_subject(tmp_path):
+    script, digests = tmp_path / "server.py", set()
+    for code in ("pass", "pass  # slower"):
+        script.write_text(code)
+        [result] = run(sender=PRINTS, receiver=["{python}", str(script)], listener="neither")
+        digests.add(result.subject.digest)
+    assert len(digests) == 2
+
+
+def test_a_changed_package_that_is_run_by_name_is_another_subject(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    digests = set()
+    for comment in ("", "  # slower"):
+        (tmp_path / "our_bench.py").write_text(f"print({FIGURE!r}){comment}")
+        digests.add(run(sender=["{python}", "-m", "our_bench"])[0].subject.digest)
+    assert len(digests) == 2
+
+
 def test_a_suites_list_is_one_command_and_the_case_survives_json():
     [case] = expand({"benchmark": "command", "name": "x", "sender": [sys.executable, "-V"]}, "")
     assert (case.label, case.sender) == ("command/x", (sys.executable, "-V"))

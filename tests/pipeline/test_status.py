@@ -280,7 +280,51 @@ def test_no_surprise_while_collecting_keeps_the_hosts(make_site, sqlite_store, m
     assert PoolRun.load(sqlite_store, run_id, "a").lease().state == "released"
 
 
-def import_history(folder, last_days_ago):
+def test_a_night_killed_before_its_reruns_does_not_clear_its_build(make_site, sqlite_store):
+    site = make_site(nights=0)
+    for night in range(8):
+        site.measure = measuring(value=1e9 * (1 + 0.05 * (night % 3 - 1)))
+        site.night(build=site.wheel("old"), reported=False)
+    site.measure = lambda _, attempt, __: {"value": 9e8 if "new" in attempt.build.id else 1e9}
+    site.night("confirm", build=site.wheel("new"))
+    site.expire_leases()
+    cli("watchdog")
+    assert analysis.last_good_build(sqlite_store, "a").startswith("old")
+    assert ending(site.night(build=site.wheel("new"))) == ("regressed", 1)
+
+
+def test_a_lost_night_is_mended_only_by_measuring_what_it_owed(make_site, monkeypatch, tmp_path):
+    site = make_site("a", "b", nights=1)
+    with outage(monkeypatch, tmp_path):
+        site.night()
+    site.night(pool="b")
+    site.night(pool="a", filter=FILTER)
+    assert standing() == ("failed", 3)
+    assert len(told("failed_night")) == 1
+    site.night(pool="a", filter=["x8-"])
+    site.night(pool="a", filter=["x8-"])
+    assert standing() == ("incomplete", 0)
+
+
+def test_a_case_that_other_hardware_does_not_support_has_changed_series(make_site):
+    site = make_site(nights=1)
+    lost_chip = {"status": "unsupported", "hardware": "cpu-3"}
+    site.measure = lambda _, __, slot: lost_chip if "x8" in slot.case_name else {}
+    run_id = site.night()
+    assert ending(run_id) == ("series_changed", 3)
+    cli("alerts", "accept-series", run_id, "--reason", "a smaller machine")
+    assert ending(site.night())[1] == 0
+
+
+def test_a_pools_excluded_night_shows_though_another_pool_ran_later(make_site):
+    site = make_site("a", "b", nights=1)
+    run_id = site.night(pool="a")
+    site.night(pool="b")
+    cli("alerts", "exclude", run_id, "--reason", "a fire drill")
+    assert standing() == ("excluded", 0)
+
+
+def import_history(folder, last_days_ago, *flags):
     """A daily history of a series for each number of days since its last value."""
     rows = [
         f"{(now() - timedelta(days=last + day)):%Y-%m-%dT02:00:00Z},case{number},speed,100,B/s"
@@ -288,7 +332,7 @@ def import_history(folder, last_days_ago):
         for day in range(1, 12)
     ]
     (folder / "history.csv").write_text("\n".join(["time,case,metric,value,unit", *rows]))
-    assert cli("import", folder / "history.csv").returncode == 0
+    assert cli("import", folder / "history.csv", *flags).returncode == 0
     cli("check")
     cli("report")
 
@@ -305,6 +349,11 @@ def test_an_imported_history_is_not_fine_long_after_it_ended(sqlite_store, tmp_p
     import_history(tmp_path, [540, 540])
     assert standing() == ("stale", 3)
     assert cli("check", "--any-age").returncode == 0
+    [(old,)] = query("SELECT MAX(run_id) FROM measurements")
+    import_history(tmp_path, [0], "--pool", "live")
+    assert standing() == ("stale", 3)
+    cli("alerts", "accept-series", old, "--reason", "that rig is gone")
+    assert standing() == ("ok", 0)
 
 
 def test_a_history_without_times_has_no_age(sqlite_store, tmp_path):
@@ -353,6 +402,9 @@ class Chaos:
             run_id, wrong = "lost", {"all"}
         elif fault in ("await_pair", "ingest", "judge"):
             run_id, wrong = self.site.night(fault, **params), cases
+            assert not first_screen()["passes"]
+            # It judges the values that the night left, which is news to the other outlets.
+            cli("check")
         else:
             run_id = self.site.night(**params)
             assert ending(run_id)[1] == 3 or not wrong

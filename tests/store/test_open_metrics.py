@@ -2,6 +2,7 @@
 
 import pytest
 
+from raiden_perf.analysis.triage import accept_series
 from raiden_perf.model.results import ResultDocument
 from raiden_perf.model.series import ANY_METRIC
 from raiden_perf.store import runs
@@ -60,10 +61,13 @@ def test_a_failure_or_a_gap_is_one_of_each_figure_that_it_last_had(night, store)
     assert series(store) == [("a", "ops/s"), ("b", "ops/s")]
 
 
-def test_a_figure_that_is_gone_fails_the_first_night_without_it(night):
+def test_a_figure_that_is_gone_fails_every_night_until_that_is_accepted(night, store):
     night(figures("a", "b"))
     night(FAILURE)
     assert night(FAILURE, figures("a", "c")) == ({"a": "ok", "b": "missing", "c": "ok"}, (3, 2, 1))
+    assert night(figures("a", "c"))[0] == {"a": "ok", "b": "missing", "c": "ok"}
+    [(newest,)] = run_query(store, "SELECT MAX(run_id) FROM v_runs", 60).rows
+    accept_series(store, newest, "b is gone for good", keep_old=False)
     assert night(figures("a", "c")) == ({"a": "ok", "c": "ok"}, (2, 2, 0))
 
 

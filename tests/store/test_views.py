@@ -121,6 +121,6 @@ def test_the_manual_lists_every_column_and_its_queries_give_rows(history, store)
 
     with store.read() as connection:
         views = connection.dialect.get_view_names(connection)
-    assert len(views) == 10
+    assert len(views) == 11
     for view in views:
         assert listed(f"`{view}`") == set(run_query(store, f"SELECT * FROM {view}", 60).columns)
