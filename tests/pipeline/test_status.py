@@ -3,7 +3,9 @@
 import contextlib
 import io
 import json
+import os
 import random
+import subprocess
 from datetime import timedelta
 
 import pytest
@@ -15,7 +17,9 @@ from raiden_perf.model.requests import NightlyRequest
 from raiden_perf.pipeline import closing, planning, steps
 from raiden_perf.pipeline.context import PoolRun
 from raiden_perf.report.dashboard import default_path
+from raiden_perf.store import open_store
 from tests.support.cli import cli
+from tests.support.needs import missing
 from tests.support.pipeline import query
 from tests.support.sites import FILTER, Site, first_screen
 
@@ -104,6 +108,30 @@ def test_a_night_that_the_database_could_not_record_is_not_forgotten(
     assert standing() == ("failed", 3)
     site.night()
     assert standing() == ("ok", 0)
+
+
+@pytest.mark.full
+def test_a_night_on_a_full_disk_is_not_forgotten(tmp_path, monkeypatch):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", disk]).returncode:
+        missing("the right to mount a small disk")
+    try:
+        monkeypatch.setenv("RAIDEN_PERF_HOME", str(disk))
+        with monkeypatch.context() as patch, open_store() as store:
+            Site(store, tmp_path, patch).night()
+            config = os.environ["RAIDEN_PERF_CONFIG"]
+        monkeypatch.setenv("RAIDEN_PERF_CONFIG", config)
+        assert standing() == ("no_baseline", 0)
+        with pytest.raises(OSError, match="No space"):
+            (disk / "ballast").write_bytes(bytes(16 << 20))
+        assert cli("nightly").returncode == 3
+        assert first_screen() is None
+        (disk / "ballast").unlink()
+        assert cli("check").returncode == 3
+        assert standing() == ("failed", 3)
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
 
 
 def test_one_pools_good_night_does_not_hide_anothers_bad_one(make_site):
