@@ -9,7 +9,7 @@ OUR_PACKAGE := -C wheel.cmake=false -C editable.mode=inplace --editable ".[postg
 
 # The night needs root, for its two network namespaces.
 test-lowest: setup lowest-env
-	env -u PYTHONDONTWRITEBYTECODE "$(LOWEST_ENV)/bin/python" -m pytest -q -m "not full" \
+	"$(LOWEST_ENV)/bin/python" -m pytest -q -m "not full" \
 		tests/airflow/lowest_night.py tests/pipeline/test_notify.py tests/store tests/cli/test_main.py
 
 # The dry run fails if installing us would change a package of theirs.

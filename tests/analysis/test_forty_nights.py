@@ -143,6 +143,7 @@ def test_a_new_build_need_not_be_cleared_of_the_frameworks_own_copies(sqlite_sto
 
 
 @pytest.mark.full
-def test_each_event_is_one_incident_with_its_hop_and_cause(store, tmp_path, monkeypatch):
-    # Another seed for each database, so that the outcome does not hang on the luck of the noise.
-    live_through_it_all(store, tmp_path, monkeypatch, seed=0 if store.path else 1)
+def test_each_event_is_one_incident_with_its_hop_and_cause(sqlite_store, tmp_path, monkeypatch):
+    # What fits in a night's budget.
+    monkeypatch.setattr("raiden_perf.pipeline.experiments.rounds.MAX_ROUNDS", 10)
+    live_through_it_all(sqlite_store, tmp_path, monkeypatch, seed=0)

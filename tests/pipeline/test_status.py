@@ -466,12 +466,12 @@ class Chaos:
         return bool(query("SELECT 1 FROM v_alerts WHERE state = 'open'"))
 
 
-@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.full)])
-def test_whatever_happens_the_outlets_agree_and_none_is_falsely_green(
-    make_site, monkeypatch, tmp_path, seed
-):
-    site = make_site("a", "b", confirm_budget_s=0)
-    chaos = Chaos(site, seed, lambda: outage(monkeypatch, tmp_path))
+@pytest.mark.full
+def test_whatever_happens_the_outlets_agree_and_none_is_falsely_green(store, monkeypatch, tmp_path):
+    site = Site(store, tmp_path, monkeypatch, "ab", extra=LIMITS, confirm_budget_s=0)
+    for night in range(4):
+        site.night(reported=night == 3)
+    chaos = Chaos(site, 0 if store.path else 1, lambda: outage(monkeypatch, tmp_path))
     for _ in range(25):
         chaos.act()
         assert standing()[1] or not chaos.is_wrong()

@@ -77,7 +77,7 @@ def test_the_first_screen_names_a_build_that_reruns_could_not_clear(page, sqlite
     uncleared_build(sqlite_store)
     assert "could not clear the new build in 1 series" in show(page, sqlite_store)
     assert headline(page) == (
-        "suspect",
+        "not_cleared",
         "No confirmed regression, but the new build is not cleared",
     )
 
@@ -106,7 +106,7 @@ def test_the_first_screen_is_green_only_after_a_complete_judged_night(page, sqli
     assert "3 results on local the link was cut" in text
     nights.add(finish=False)
     assert "had not ended when this page was written" in show(page, sqlite_store)
-    assert headline(page) == ("failed", "Last night failed")
+    assert headline(page) == ("unfinished", "Last night's run has not finished")
 
 
 def test_an_old_file_does_not_say_that_all_is_well(page, sqlite_store):
@@ -145,7 +145,7 @@ def test_a_configured_pool_that_never_ran_is_not_left_out(
     monkeypatch.setenv("RAIDEN_PERF_CONFIG", str(tmp_path / "config.toml"))
     Nights(sqlite_store, 8).add_many(8)
     assert "No data from v6e yet" in show(page, sqlite_store)
-    assert headline(page) == ("stale", "No fresh data from v6e")
+    assert headline(page) == ("no_data", "No data from v6e yet")
 
 
 def test_one_pool_failing_shows_after_another_has_passed(page, sqlite_store):

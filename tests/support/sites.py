@@ -41,7 +41,8 @@ class Site:
         monkeypatch.setattr(attempts, "_advance", self._work)
         monkeypatch.setattr(LocalProvider, "prepare", lambda *_: True)
         # Most of a step's time here would go to compiling the same queries for each new engine.
-        monkeypatch.setattr(database, "_sqlite_engine", functools.cache(database._sqlite_engine))
+        for name in ("_sqlite_engine", "_postgres_engine"):
+            monkeypatch.setattr(database, name, functools.cache(getattr(database, name)))
 
     def wheel(self, name):
         path = self.folder / "wheels" / f"{name}-1-py3-none-any.whl"
