@@ -76,10 +76,11 @@ def test_a_slower_transport_in_a_new_wheel_is_the_wire_and_the_build(
         tpu_sync.build_wheel(tmp_path, "jax", version, bytes_per_s={"wire": rate}, any_python=True)
         for version, rate in (("1.0", BYTES_PER_S), ("1.1", 0.7 * BYTES_PER_S))
     )
-    limits = {"series": [{"pattern": "h2h/*", "min_effect_pct": 99, "collapse_pct": 100}]}
+    limits = {"series": [{"pattern": "d2d_read/*", "collapse_pct": 20}]}
     extra = {"builds": {"allow": [tmp_path]}, "limits": limits}
+    pool = {"frameworks": ["jax"], "confirm_budget_s": 0}
     # Our own h2h is as fast as ever, which must not clear the wire.
-    configure(tmp_path, monkeypatch, [READ, QUICK_CASE], frameworks=["jax"], extra=extra)
+    configure(tmp_path, monkeypatch, [READ, QUICK_CASE], extra=extra, **pool)
     steady_history(sqlite_store, build=str(old))
     done = cli_process("nightly", "--build", new)
     assert done.returncode == 1, done.stdout + done.stderr
