@@ -29,7 +29,7 @@ setup: .venv/installed native
 .venv/installed: pyproject.toml constraints.txt
 	@echo "Setting up .venv/; the first time, this takes a few minutes."
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt \
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt \
 		-C wheel.cmake=false -C editable.mode=inplace --editable ".[dev]"
 	touch $@
 

@@ -21,7 +21,7 @@ tpu-env:
 		|| ! "$(TPU_ENV)/bin/python" -c '' 2>/dev/null; then \
 		echo "Setting up $(TPU_ENV), with the Python 3.12 that TPU_PYTHON names." && \
 		$(TPU_PYTHON) -m venv --clear "$(TPU_ENV)" && \
-		"$(TPU_ENV)/bin/python" -m pip install --quiet $(TPU_PACKAGES:%='%') \
+		"$(TPU_ENV)/bin/python" -m pip install --quiet --no-compile $(TPU_PACKAGES:%='%') \
 			--requirement raiden_perf/worker-requirements.txt && \
 		echo "$$wanted" > "$(TPU_ENV)/installed"; \
 	fi

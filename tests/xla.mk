@@ -21,7 +21,7 @@ xla-env: setup
 		|| ! "$(XLA_ENV)/bin/python" -c '' 2>/dev/null; then \
 		echo "Setting up $(XLA_ENV); the first time, this takes a few minutes." && \
 		$(BIN)/python -m venv "$(XLA_ENV)" && \
-		"$(XLA_ENV)/bin/python" -m pip install --quiet $(XLA_PACKAGES) \
+		"$(XLA_ENV)/bin/python" -m pip install --quiet --no-compile $(XLA_PACKAGES) \
 			--requirement raiden_perf/worker-requirements.txt && \
 		echo "$$wanted" > "$(XLA_ENV)/installed"; \
 	fi

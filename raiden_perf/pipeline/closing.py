@@ -65,7 +65,10 @@ def send_notifications() -> None:
 
 def gate(run_id: str) -> Outcome:
     with open_store() as store:
-        return conclude(store, run_id)
+        outcome = conclude(store, run_id)
+        # In case `report` died before it had.
+        publish(store, config_or_defaults())
+    return outcome
 
 
 def print_results(run_id: str) -> None:

@@ -126,11 +126,13 @@ def save_outcomes(connection: sa.Connection, found: Sequence[Outcome]) -> None:
 
 
 def save_pool_states(connection: sa.Connection, states: Sequence[PoolState], now: datetime) -> bool:
-    """Replace them all, and say whether any differs."""
+    """Replace them all if any differs, and say whether one did."""
     before = fetch(connection, PoolState, select_fields(PoolState, pool_states))
+    if set(before) == set(states):
+        return False
     connection.execute(pool_states.delete())
     connection.execute(pool_states.insert(), [{**vars(each), "decided_at": now} for each in states])
-    return set(before) != set(states)
+    return True
 
 
 def placements(connection: sa.Connection, run: Run, pool: str) -> list[Placement]:

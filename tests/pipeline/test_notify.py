@@ -117,7 +117,7 @@ def test_a_failed_night_is_sent_once_with_its_cause_and_a_link(store, hook):
     for _ in range(2):
         notify(store, configured(chat=hook.url))
     assert titles(hook) == ["Failed night on local"]
-    assert "Cause: the sender was killed" in hook.messages[0]["message"]
+    assert "Cause: local: 1 result failed (the sender was killed)" in hook.messages[0]["message"]
     assert hook.messages[0]["message"].endswith(f"{DASHBOARD}#/runs/{run_id}")
 
 
