@@ -1,12 +1,16 @@
 """Words that the terminal, the dashboard and notifications share."""
 
 import re
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from raiden_perf.model.units import format_value
 from raiden_perf.model.words import percent, printable
-from raiden_perf.store.alerts import IncidentAlert
-from raiden_perf.store.figures import Figure
+
+# `bench` uses this file, and needs no SQL.
+if TYPE_CHECKING:
+    from raiden_perf.store.alerts import IncidentAlert
+    from raiden_perf.store.figures import Figure
 
 _BREAKS = re.compile(r"[^\S ]+")
 #: What would make markup, a tag, a link, a mention or a table's cell.
@@ -24,7 +28,7 @@ def markdown_text(text: str) -> str:
     return _MARKDOWN.sub(lambda match: f"&#{ord(match[0])};", one_line(text))
 
 
-def change_in_words(row: Figure | IncidentAlert) -> str:
+def change_in_words(row: "Figure | IncidentAlert") -> str:
     """A figure's or an alert's change from its baseline."""
     before, after = (format_value(value, row.unit) for value in (row.baseline, row.value))
     return f"{percent(row.change_pct)} ({before} -> {after})"

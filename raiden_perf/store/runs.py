@@ -139,7 +139,7 @@ def lost_figures(connection: sa.Connection, run_id: str) -> list[Problem]:
         for problem in problems(connection, run_id)
         if problem.status == "missing"
         and (kind := find_case_type(problem.slot.benchmark))
-        and ANY_METRIC in kind.metrics
+        and problem.slot.metric not in kind.metrics
     ]
 
 

@@ -38,8 +38,9 @@ def test_only_a_trusted_suite_may_run_commands(tmp_path, monkeypatch):
     for suite in ("b.toml", "trusted/link.toml", "trusted/../b.toml"):
         with pytest.raises(UsageError, match=r"b\.toml runs commands.*under \[suites\]"):
             cases(suite)
-    planning.plan_run("run", NightlyRequest, {"suite": "b.toml"})
-    assert query("SELECT failure_kind, cases FROM assignments") == [("bad_input", "[]")]
+    with pytest.raises(UsageError, match="runs commands"):
+        planning.plan_run("run", NightlyRequest, {"suite": "b.toml"})
+    assert query("SELECT state, planned FROM v_runs") == [("refused", 0)]
     for flags in ([], ["--dry-run"]):
         assert cli("nightly", "--suite", tmp_path / "b.toml", *flags).returncode == 2
 
