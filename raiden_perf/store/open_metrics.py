@@ -5,11 +5,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from raiden_perf.model.cases import find_case_type
 from raiden_perf.model.results import Result
 from raiden_perf.model.series import ANY_METRIC, Slot
 from raiden_perf.store.rows import Batch, in_batch, series_row
-from raiden_perf.store.runs import plan_slots
+from raiden_perf.store.runs import is_declared, plan_slots
 from raiden_perf.store.tables.judgement import triage
 from raiden_perf.store.tables.telemetry import (
     measurement_details,
@@ -26,7 +25,7 @@ def resolve_metrics(
     """The results to store: a failure of a whole case becomes one of each figure that it had."""
     arrived: dict[Slot, list[Result]] = {}
     for result in results:
-        if result.metric != ANY_METRIC and not _is_declared(result):
+        if result.metric != ANY_METRIC and not is_declared(result):
             whole = result.slot.model_copy(update={"metric": ANY_METRIC})
             arrived.setdefault(whole, []).append(result)
     for whole, own in arrived.items():
@@ -36,11 +35,6 @@ def resolve_metrics(
         is_whole = result.metric == ANY_METRIC
         figures = _last_figures(connection, batch, result) if is_whole else []
         yield from [result.model_copy(update=figure) for figure in figures] or [result]
-
-
-def _is_declared(result: Result) -> bool:
-    kind = find_case_type(result.benchmark)
-    return kind is not None and result.metric in kind.metrics
 
 
 def _make_way(connection: sa.Connection, batch: Batch, whole: Slot, own: list[Result]) -> None:

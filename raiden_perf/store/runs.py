@@ -137,10 +137,14 @@ def lost_figures(connection: sa.Connection, run_id: str) -> list[Problem]:
     return [
         problem
         for problem in problems(connection, run_id)
-        if problem.status == "missing"
-        and (kind := find_case_type(problem.slot.benchmark))
-        and problem.slot.metric not in kind.metrics
+        if problem.status == "missing" and not is_declared(problem.slot)
     ]
+
+
+def is_declared(slot: Slot) -> bool:
+    """Whether its benchmark knows the metric before it has run."""
+    kind = find_case_type(slot.benchmark)
+    return kind is not None and slot.metric in kind.metrics
 
 
 def verifies(benchmark: str) -> bool:
