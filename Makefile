@@ -5,7 +5,7 @@ PYTEST := $(BIN)/python -m pytest -q -n 2 --dist loadfile
 # The tests start thousands of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: nightly test test-full lint setup
+.PHONY: nightly test test-full test-slow lint setup
 
 nightly: setup
 	@$(BIN)/raiden-perf nightly $(ARGS)
@@ -15,7 +15,11 @@ test: setup
 
 # Tests that start real services, and the C++ tests under the sanitizers.
 test-full: setup native-test
-	$(PYTEST) -m "full and not xla"
+	$(PYTEST) -m "full and not slow and not xla"
+
+# Whole nights on real wheels, which do not fit in CI's time.
+test-slow: setup
+	$(PYTEST) -m slow
 
 lint: setup native-lint
 	$(BIN)/ruff check .

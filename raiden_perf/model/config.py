@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Annotated
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from croniter import croniter
 from pydantic import AfterValidator, Field, PositiveInt
 
 from raiden_perf.errors import UsageError, suggest
@@ -22,6 +21,9 @@ _OPTIONAL_FRAMEWORKS: tuple[Framework, ...] = ("jax", "torch")
 
 
 def _check_cron(text: str) -> str:
+    # Imported here, since `bench` loads this file on a worker's lean install.
+    from croniter import croniter
+
     if text != "never" and not (croniter.is_valid(text) and len(text.split()) in (1, 5)):
         raise ValueError(f"'{text}' is neither a cron expression, such as '0 2 * * *', nor 'never'")
     return text

@@ -70,6 +70,7 @@ def kill_the_sender(hosts):
     hosts.worker(attempt_id, "sender").kill()
 
 
+@pytest.mark.full
 def test_a_much_faster_history_is_a_regression(hosts, sqlite_store, tmp_path, monkeypatch):
     configure(tmp_path, monkeypatch, confirm_budget_s=0)
     with monkeypatch.context() as elsewhere:
@@ -85,6 +86,7 @@ def test_a_much_faster_history_is_a_regression(hosts, sqlite_store, tmp_path, mo
 
 
 @pytest.mark.parametrize("home", ["100% of %41 ?$HOME"], indirect=True)
+@pytest.mark.full
 def test_one_flipped_byte_is_corrupt_whatever_the_state_folder_is_called(
     hosts, tmp_path, monkeypatch
 ):

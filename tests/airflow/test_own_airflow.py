@@ -1,5 +1,6 @@
 """One real scheduler, with copies of release 0.1.0's DAG files and DAGs of a team's own."""
 
+import glob
 import json
 import re
 import shutil
@@ -108,8 +109,10 @@ def await_endless_case(home, other_than=()):
     """The id of the run whose workers have finished their first case."""
 
     def find():
-        for path in home.glob("workers/leases/*/**/*measure*/results/*.json"):
-            lease_id = path.relative_to(home / "workers" / "leases").parts[0]
+        # Unlike Path.glob, this passes over a folder that a release deletes meanwhile.
+        leases = home / "workers" / "leases"
+        for path in glob.glob("*/**/*measure*/results/*.json", root_dir=leases, recursive=True):  # noqa: PTH207
+            lease_id = path.partition("/")[0]
             for run_id, known in query("SELECT run_id, id FROM leases"):
                 if known in lease_id and run_id not in other_than:
                     return run_id

@@ -143,6 +143,7 @@ def test_a_new_build_need_not_be_cleared_of_the_frameworks_own_copies(sqlite_sto
 
 
 @pytest.mark.full
+@pytest.mark.slow
 def test_each_event_is_one_incident_with_its_hop_and_cause(sqlite_store, tmp_path, monkeypatch):
     # What fits in a night's budget.
     monkeypatch.setattr("raiden_perf.pipeline.experiments.rounds.MAX_ROUNDS", 10)

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from raiden_perf.cli.main import COMMANDS
@@ -53,3 +56,9 @@ def test_a_dry_run_shows_the_plan_and_creates_nothing(tmp_path, home):
     assert done.returncode == 0
     assert all(text in done.stdout for text in ("v6e-4", "us-east5-b", "d2d_read"))
     assert not home.exists()
+
+
+def test_bench_loads_nothing_that_a_workers_lean_install_lacks():
+    code = "import sys, raiden_perf.cli.bench; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"croniter", "sqlalchemy", "jinja2", "scipy", "airflow"}.isdisjoint(loaded)

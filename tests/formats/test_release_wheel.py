@@ -14,7 +14,7 @@ from raiden_perf.providers.own_wheel import pack_own_wheel
 from tests.support.pipeline import OTHER_QUICK_CASE, QUICK_CASE, Night, configure, query
 from tests.support.wheels import build_wheel, copy_release
 
-pytestmark = [pytest.mark.full, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.full, pytest.mark.slow, pytest.mark.timeout(1200)]
 
 DMA = {"benchmark": "dma", "dtype": "fp32", "shape": [2, 32, 2, 8, 128], "num_layers": 1}
 CASES = [QUICK_CASE, OTHER_QUICK_CASE, DMA]

@@ -46,6 +46,7 @@ def test_only_a_trusted_suite_may_run_commands(tmp_path, monkeypatch):
 
 
 @pytest.mark.full
+@pytest.mark.slow
 def test_each_build_measures_its_cases_and_a_slower_one_is_found(
     tmp_path, monkeypatch, sqlite_store
 ):
@@ -93,6 +94,7 @@ def test_a_build_that_no_case_loads_is_an_error(tmp_path, monkeypatch, is_check)
 
 
 @pytest.mark.full
+@pytest.mark.slow
 def test_a_command_is_compared_like_any_other_case(tmp_path, monkeypatch):
     monkeypatch.setattr("raiden_perf.pipeline.experiments.rounds.MAX_ROUNDS", 3)
     configure(tmp_path, monkeypatch, [SCRIPT], extra={"builds": {"allow": [tmp_path]}})

@@ -85,6 +85,7 @@ def test_a_killed_sender_is_retried_as_a_pair_on_the_cases_left(pool_on):
     assert night.logs(attempt=1) == BOTH_SIDES
 
 
+@pytest.mark.full
 def test_a_case_that_always_kills_its_worker_costs_no_other_case(pool_on, tmp_path):
     deadly = QUICK_CASE | {"block_size": 8192}
     pool_on("local", [deadly, QUICK_CASE], env=running_first(tmp_path, DIE_ON_8_KIB_BLOCKS))
@@ -94,6 +95,7 @@ def test_a_case_that_always_kills_its_worker_costs_no_other_case(pool_on, tmp_pa
     assert statuses() == [(QUICK_NAME, "ok"), ("8KiBx4-L1-P1", "missing")]
 
 
+@pytest.mark.full
 def test_a_killed_receiver_fails_the_night_when_no_attempt_is_left(pool_on):
     hosts = pool_on("local", attempts=1)
     night = Night().start()
@@ -217,7 +219,8 @@ def test_a_full_disk_is_named(small_disk, pool_on):
     assert_failed(night, night.finish(), "disk")
 
 
-@pytest.mark.parametrize("kind", ["local", pytest.param("ssh", marks=full)])
+@full
+@pytest.mark.parametrize("kind", ["local", "ssh"])
 def test_two_runs_take_turns_on_the_hosts(pool_on, kind):
     pool_on(kind, [QUICK_CASE])
     first, second = Night().take("lease", "provision"), Night().take("lease")

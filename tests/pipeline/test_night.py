@@ -112,6 +112,7 @@ def test_one_pools_bad_settings_spare_the_others(tmp_path, monkeypatch, home, se
     assert "hunter2" not in "".join(dump(home))
 
 
+@pytest.mark.full
 def test_a_case_that_fails_once_is_run_again(tmp_path, monkeypatch):
     sabotage = f"""
 import os
@@ -130,6 +131,7 @@ _native.BlockClient = client
     assert statuses() == [(QUICK_NAME, "ok")]
 
 
+@pytest.mark.full
 def test_a_corrupt_rerun_fails_the_night(tmp_path, monkeypatch, sqlite_store):
     only_in_reruns = f"import os\nif 'confirm0' in os.getcwd():\n{indent(FLIP_A_BYTE, '  ')}"
     limits = {"limits": {"collapse_pct": 100}}
@@ -186,6 +188,7 @@ def test_doctor_goes_on_without_the_database(tmp_path, monkeypatch):
     assert "tpu" in errors[1]
 
 
+@pytest.mark.full
 def test_hosts_are_asked_seldom_while_they_measure(tmp_path, monkeypatch):
     configure(tmp_path, monkeypatch, [ENDLESS_CASE])
     night = Night().start()

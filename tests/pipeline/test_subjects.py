@@ -69,6 +69,7 @@ def alert_on_the_read():
     return tuple(alert)
 
 
+@pytest.mark.slow
 def test_a_slower_transport_in_a_new_wheel_is_the_wire_and_the_build(
     sqlite_store, tmp_path, monkeypatch
 ):
@@ -87,6 +88,7 @@ def test_a_slower_transport_in_a_new_wheel_is_the_wire_and_the_build(
     assert alert_on_the_read() == ("wire", "build", "tpu_sync_jax 1.0 -> 1.1")
 
 
+@pytest.mark.slow
 def test_an_upgrade_in_place_is_the_build_and_not_the_machine(sqlite_store, tmp_path, monkeypatch):
     folder = tmp_path / "packages"
     folder.mkdir()

@@ -50,6 +50,7 @@ def test_an_installed_wheel_runs_a_night_from_any_folder(wheels, tmp_path, monke
     assert (venv / "bin" / "h2h_benchmark_runner").is_file()
 
 
+@pytest.mark.slow
 def test_compare_finds_the_slower_hop(wheels, tmp_path, monkeypatch):
     good, slow = wheels
     extra = {"builds": {"allow": [good.parents[1]]}, "limits": {"min_effect_pct": 50}}
@@ -65,6 +66,7 @@ def test_compare_finds_the_slower_hop(wheels, tmp_path, monkeypatch):
 ROUNDS = "SELECT build FROM measurements GROUP BY round, build ORDER BY round"
 
 
+@pytest.mark.slow
 def test_a_slower_build_is_regressed_that_night(wheels, tmp_path, monkeypatch, sqlite_store):
     good, slow = wheels
     extra = {"builds": {"allow": [good.parents[1]]}, "limits": {"collapse_pct": 100}}

@@ -33,18 +33,19 @@ def test_the_source_leaves_a_teams_own_default_alone():
 @pytest.mark.full
 def test_last_night_is_fine_only_while_every_pool_is_fresh_whole_and_judged(postgres_url):
     def outcome():
+        publish(store, LoadedConfig())
         with store.read() as connection:
             return connection.scalar(sa.text(DASHBOARD["panels"][0]["targets"][0]["rawSql"]))
 
     with open_store() as store:
-        assert outcome() == "no baseline yet"
+        assert outcome() == "no_baseline"
         nights = Nights(store, 10)
         nights.add_many(7)
         assert outcome() == "stale"
         nights.add_many(3)
-        assert outcome() == "fine"
+        assert outcome() == "ok"
         nights.add(pool="v6e")
-        assert outcome() == "no baseline yet"
+        assert outcome() == "no_baseline"
         nights.add(failing(measure(), "no capacity"), pool="v6e")
         nights.add()
         assert outcome() == "failed"
