@@ -3,6 +3,8 @@
 import json
 import os
 import subprocess
+import sysconfig
+from pathlib import Path
 
 import pytest
 
@@ -42,11 +44,15 @@ def assert_measured_on_xla(results, benchmarks):
     ],
     ids=lambda words: words[0],
 )
-def test_a_benchmark_runs_by_hand(xla_python, words):
+def test_a_benchmark_runs_by_hand(xla_python, words, tmp_path):
+    # That environment has the checkout, but not the entry points that installing it would give.
+    [info] = Path(sysconfig.get_path("purelib")).glob("raiden_perf-*.dist-info")
+    (tmp_path / info.name).symlink_to(info)
     options = ("--framework", "torch", "--device", "xla", "--budget-s", "0.1", "--json")
     finished = subprocess.run(
         [xla_python, "-m", "raiden_perf", "bench", *words, *options],
         cwd=CHECKOUT,
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
         capture_output=True,
         text=True,
         check=False,
