@@ -215,9 +215,9 @@ def test_groups_in_one_dag_end_each_in_its_own_way(airflow, server):
     causes = [cause for (cause,) in query("SELECT cause FROM runs ORDER BY started_at")[before:]]
     assert sorted(re.search(r"matches '(\w+)'", cause)[1] for cause in causes) == ["one", "two"]
     assert sorted(title.partition(" on ")[0] for title in titles(server)) == [
-        "Failed night",
-        "Failed night",
         "Failure in many_groups",
+        "Refused request",
+        "Refused request",
     ]
 
 
