@@ -118,7 +118,8 @@ def test_a_killed_sender_is_retried(hosts, tmp_path, monkeypatch):
         output, progress = process.communicate()
     assert process.returncode == 0, progress
     assert "attempt 2 of 2" in progress
-    assert "no baseline yet" in output.lower()
+    said = " ".join(output.split())
+    assert "a first attempt failed. 2 results measured: 2 with no baseline yet" in said
     assert statuses() == [(QUICK_NAME, "ok"), (ENDLESS_NAME, "ok")]
 
 
