@@ -101,6 +101,33 @@ def test_changes_are_listed_once_each(history):
     assert all(changed_at == time_of(int(build[1:])) for _, changed_at, build in rows)
 
 
+def test_a_loss_has_one_sign_and_size_for_rates_and_times(store):
+    latency = {"metric": "latency", "unit": "s", "better": "lower"}
+    for night, speed in enumerate([4] * 10 + [2] * 4):
+        store_night(store, night, [result(value=speed), result(value=1 / speed, **latency)])
+    judge_all(store, Limits())
+    for view in ("v_latest", "v_alerts", "v_changes"):
+        rows = run_query(store, f"SELECT change_pct, loss_pct FROM {view} ORDER BY 1", 60).rows
+        assert rows == [(-50, 50), (100, 50)], view
+
+
+def test_a_review_has_builds_incidents_and_each_pool_s_runs(history):
+    columns = "nights, series_count, measured, gaps, worst_loss_pct, mean_loss_pct, alerts"
+    builds = history(
+        f"SELECT {columns} FROM v_builds WHERE build IN ('b9', 'b10') ORDER BY first_at"
+    )
+    assert builds == [(1, 7, 6, 0, 0, 0, 0), (1, 7, 6, 0, 20, pytest.approx(20 / 6), 1)]
+    columns = "state, series_count, open_alerts, loss_pct, last_good_build, first_bad_build"
+    assert history(f"SELECT {columns} FROM v_incidents") == [("recovered", 1, 0, 20, "b9", "b10")]
+    columns = "pool, planned, measured, gaps, chip_hours, open_leases"
+    assert history(f"SELECT {columns} FROM v_pool_runs WHERE run_id = 'night-35' ORDER BY 1") == [
+        ("held", 0, 0, 0, 0.25, 1),
+        ("local", 3, 1, 2, 0, 0),
+        ("released", 0, 0, 0, 1.5, 0),
+    ]
+    assert history("SELECT loss_pct FROM v_comparisons") == [(pytest.approx(20),)]
+
+
 def test_a_trend_is_read_through_indexes(sqlite_store):
     plan = run_query(sqlite_store, f"EXPLAIN QUERY PLAN SELECT * FROM v_trend WHERE {MAIN}", 60)
     scans = [row[-1] for row in plan.rows if row[-1].startswith("SCAN")]
@@ -121,6 +148,6 @@ def test_the_manual_lists_every_column_and_its_queries_give_rows(history, store)
 
     with store.read() as connection:
         views = connection.dialect.get_view_names(connection)
-    assert len(views) == 11
+    assert set(views) == set(re.findall(r"^\| `(v_\w+)` \|", manual, re.MULTILINE))
     for view in views:
         assert listed(f"`{view}`") == set(run_query(store, f"SELECT * FROM {view}", 60).columns)

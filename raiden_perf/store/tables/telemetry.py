@@ -42,7 +42,26 @@ series = sa.Table(
     sa.Column("payload_bytes", sa.BigInteger, nullable=False, default=0),
     # The worst acceptable value, from an imported gating baseline.
     sa.Column("floor", sa.Double),
+    # The time of its newest night when it was retired. A later night ends the retirement.
+    sa.Column("retired_through", UtcDateTime),
     sa.Index("ix_series_pool_case_name", "pool", "case_name"),
+)
+
+#: The names that series had before a rename, which files that are imported again still use.
+former_names = sa.Table(
+    "former_names",
+    metadata,
+    sa.Column("name", SafeText, primary_key=True),
+    sa.Column("series_id", Id, sa.ForeignKey("series.id"), nullable=False),
+)
+
+#: Each time that a file brought new values. A row is never deleted, so no number is used twice.
+imports = sa.Table(
+    "imports",
+    metadata,
+    sa.Column("id", Id, primary_key=True),
+    sa.Column("file", SafeText, nullable=False),
+    sa.Column("imported_at", UtcDateTime, nullable=False),
 )
 
 planned_slots = sa.Table(
@@ -101,6 +120,7 @@ measurements = sa.Table(
     sa.Column("software_id", SafeText, sa.ForeignKey("software.id")),
     sa.Column("uses_build", sa.Boolean),
     *trial_columns(),
+    sa.Column("import_id", Id, sa.ForeignKey("imports.id")),
     sa.UniqueConstraint("run_id", "series_id", "kind", "build", "round"),
     sa.CheckConstraint("(status = 'ok') = (value IS NOT NULL)", name="ck_measurements_value"),
     sa.Index("ix_measurements_series_id_measured_at", "series_id", "measured_at"),
