@@ -18,6 +18,7 @@ from raiden_perf.regression.steps import LOOK_BACK_NIGHTS
 from raiden_perf.store import verdicts
 from raiden_perf.store.alerts import (
     AlertRow,
+    awaiting_reruns,
     incidents_between,
     read_alerts,
     save_alert,
@@ -31,13 +32,20 @@ _KNOWN_CAUSES = ("build", "dependency", "environment")
 _TOGETHER_NIGHTS = 2.5
 
 
-def explain_alerts(connection: sa.Connection) -> None:
-    """Explain the alerts that are new or changed, and bring their incidents up to date."""
+def explain_alerts(connection: sa.Connection, ending_run: str | None = None) -> None:
+    """Explain the alerts that are new or changed, and bring their incidents up to date.
+
+    An alert joins no incident while its own night's reruns may still withdraw it.
+    """
+    waiting = {key for key, run_id in awaiting_reruns(connection).items() if run_id != ending_run}
     nights_of_run = lru_cache(maxsize=32)(partial(verdicts.nights_of_run, connection))
     touched: set[tuple[int, object]] = set()
     for alert in read_alerts(connection, explained=False):
-        values = {} if alert.state == "withdrawn" else _explain(connection, alert, nights_of_run)
-        save_alert(connection, alert.id, {**values, "explained": True})
+        is_settled = alert.id not in waiting
+        values = {}
+        if alert.state != "withdrawn":
+            values = _explain(connection, alert, nights_of_run, is_settled=is_settled)
+        save_alert(connection, alert.id, {**values, "explained": is_settled})
         incident_id, cause = values.get("incident_id", alert.incident_id), values.get("cause")
         # The next alert looks for its incident by that one's cause and state.
         if incident_id and (incident_id, (cause, alert.state)) not in touched:
@@ -48,7 +56,7 @@ def explain_alerts(connection: sa.Connection) -> None:
 
 
 def _explain(
-    connection: sa.Connection, alert: AlertRow, nights_of_run: NightsOfRun
+    connection: sa.Connection, alert: AlertRow, nights_of_run: NightsOfRun, *, is_settled: bool
 ) -> dict[str, Any]:
     good = verdicts.nights_before(connection, alert.series_id, alert.first_bad_at, _GOOD_NIGHTS)
     since = verdicts.nights_from(connection, alert.series_id, alert.first_bad_at, LOOK_BACK_NIGHTS)
@@ -57,14 +65,15 @@ def _explain(
     hop, hop_reason = own_hop(alert.benchmark, alert.metric), ""
     if hops_of(alert.benchmark):
         hop, hop_reason = explain_transfer(alert, good, bad, nights_of_run)
-    found = replace(alert, cause=cause, software_changes=changes, hop=hop, hop_reason=hop_reason)
-    return {
-        **{
-            name: getattr(found, name)
-            for name in ("cause", "software_changes", "hop", "hop_reason")
-        },
-        "incident_id": alert.incident_id or _incident_for(connection, found, [*good, *bad]),
+    found: dict[str, Any] = {
+        "cause": cause,
+        "software_changes": changes,
+        "hop": hop,
+        "hop_reason": hop_reason,
     }
+    if is_settled and not alert.incident_id:
+        found["incident_id"] = _incident_for(connection, replace(alert, **found), [*good, *bad])
+    return found
 
 
 def _refresh(connection: sa.Connection, incident_id: int) -> None:

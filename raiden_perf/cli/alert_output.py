@@ -72,7 +72,7 @@ def print_details(details: AlertDetails) -> None:
         "Last night": [details.last_night],
         "Cause": [with_changes(alert.cause, alert.software_changes), *details.reruns],
         "Hop": [alert.hop or "", alert.hop_reason],
-        "Incident": [f"{alert.incident_id}{others}"],
+        "Incident": [f"{alert.incident_id or 'none'}{others}"],
         "Environment": _environment(details),
         "Reproduce": [details.command],
         "Decisions": [" ".join(decision_cells(decision)).strip() for decision in details.decisions],

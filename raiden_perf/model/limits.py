@@ -8,6 +8,8 @@ from raiden_perf.model.base import Model
 
 #: A series that could not show a lasting loss of this size is too noisy to be called fine.
 NOISY_PCT = 25.0
+#: A night says how many of its series could show a lasting loss of this size.
+SENSITIVE_PCT = 10.0
 
 
 class SeriesLimits(Model):

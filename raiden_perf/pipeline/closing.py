@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 from rich.console import Console
 
+from raiden_perf.analysis import explain_alerts
 from raiden_perf.errors import ExitStatus, RunError, UsageError
 from raiden_perf.model.config import load_config
 from raiden_perf.notify.events import notify
@@ -45,6 +46,7 @@ def conclude(store: Store, run_id: str) -> Outcome:
         for assignment in assignments:
             mark_gaps(PoolRun(store, assignment))
     with store.write() as connection:
+        explain_alerts(connection, ending_run=run_id)
         status = record_outcome(connection, run_id)
     return Outcome(status.exit_status, status.cause)
 

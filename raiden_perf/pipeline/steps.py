@@ -4,7 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from raiden_perf.analysis import judge_run
+from raiden_perf.analysis import explain_alerts, judge_run
 from raiden_perf.clock import now, seconds_since
 from raiden_perf.errors import RaidenPerfError, RunError
 from raiden_perf.model.config import load_config
@@ -67,6 +67,8 @@ def confirm(work: PoolRun) -> Waiting | None:
     config = load_config()
     if waiting := _complete(work, confirm_suspects(work, config.limits)):
         return waiting
+    with work.store.write() as connection:
+        explain_alerts(connection)
     if work.experiments("confirm"):
         publish(work.store, config)
     return None

@@ -12,7 +12,7 @@ from raiden_perf.model.config import Config
 from raiden_perf.model.runs import Run
 from raiden_perf.report.history import History
 from raiden_perf.report.incidents import Incident, read_incidents
-from raiden_perf.report.night import STATES, Figure, Night, marks, read_night
+from raiden_perf.report.night import STATES, Figure, Night, marks, read_night, sensitivity
 from raiden_perf.report.packing import COLUMNS, PLANES
 from raiden_perf.report.reads import find_reads
 from raiden_perf.report.run_details import pack_run
@@ -55,6 +55,7 @@ def read_contents(
             for name, fresh_at, stale_at in freshness(connection, config, set(last))
         ],
         "status": _describe_status(deployment_status(connection, config)),
+        "sensitivity": sensitivity(figure for figure in history.latest if figure.id in current),
         "nights": [_describe_night(night) for night in nights],
         "reads": find_reads([figure for night in nights for figure in night.figures]),
         "incidents": incidents,

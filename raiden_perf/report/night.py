@@ -7,7 +7,9 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from raiden_perf.errors import UsageError
+from raiden_perf.model.limits import SENSITIVE_PCT
 from raiden_perf.model.runs import Run
+from raiden_perf.model.words import counted
 from raiden_perf.store.activity import pools_still_leased
 from raiden_perf.store.figures import Figure as Figure
 from raiden_perf.store.figures import night_figures, night_warnings, series_of_night_before
@@ -65,6 +67,15 @@ def marks(figure: Figure) -> list[str]:
 
 def worst_state(figures: Iterable[Figure]) -> str:
     return str(min((figure.state for figure in figures), key=STATES.index))
+
+
+def sensitivity(figures: Iterable[Figure]) -> str:
+    """How much a night without alerts is worth. Empty while no series has a baseline."""
+    smallest = [figure.detectable_pct for figure in figures if figure.value is not None]
+    known = [loss_pct for loss_pct in smallest if loss_pct is not None]
+    able = sum(loss_pct <= SENSITIVE_PCT for loss_pct in known)
+    amount = f"{able} of {counted(len(smallest), 'series')}"
+    return f"{amount} could show a lasting loss of {SENSITIVE_PCT:.0f}%." if known else ""
 
 
 def read_night(connection: sa.Connection, run_id: str, pools: set[str] | None = None) -> Night:

@@ -11,7 +11,7 @@ from rich.text import Text
 from raiden_perf.errors import ExitStatus
 from raiden_perf.model.words import counted, minute, percent
 from raiden_perf.report.incidents import Alert, Incident, read_incidents, with_changes
-from raiden_perf.report.night import NOT_VERIFIED, Figure, Night, marks, read_night
+from raiden_perf.report.night import NOT_VERIFIED, Figure, Night, marks, read_night, sensitivity
 from raiden_perf.report.reads import find_reads
 from raiden_perf.report.tables import COLOURS, case_label, grouped, pool_tables
 from raiden_perf.report.text import change_in_words, one_line
@@ -209,7 +209,8 @@ def _outcome(night: Night, status: Status) -> tuple[str, str]:
         {mark for figure in night.figures for mark in marks(figure)} - {"GPU", NOT_VERIFIED}
     )
     caveat = f" {' and '.join(caveats)} figures say nothing of a TPU." if caveats else ""
-    summary = (f"{measured}: {tally}." if tally else "Nothing was measured.") + caveat
+    summary = f"{measured}: {tally}." if tally else "Nothing was measured."
+    summary = f"{summary} {sensitivity(night.figures)}".rstrip() + caveat
     if status.state == "series_changed":
         return "failed", f"The night FAILED: {status.headline}. {summary}"
     if status.exit_status == ExitStatus.FAILED:

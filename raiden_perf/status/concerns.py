@@ -122,6 +122,8 @@ class Status:
             return "No baseline yet"
         count = len({name for concern in worst for name in concern.series})
         incidents = {number for concern in worst for number in concern.incident_ids}
+        if self.state == "regressed" and not incidents:
+            return f"{counted(count, 'series')} regressed, unless tonight's reruns show otherwise"
         return _HEADLINES[self.state].format(
             subject=self.subject,
             count=count,

@@ -10,7 +10,8 @@ import sqlalchemy as sa
 from raiden_perf.store.rows import SlotRow
 from raiden_perf.store.statements import fetch, select_fields
 from raiden_perf.store.tables.judgement import alerts, confirmations, incidents
-from raiden_perf.store.tables.telemetry import measurements, series
+from raiden_perf.store.tables.operations import assignments
+from raiden_perf.store.tables.telemetry import measurements, runs, series
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,21 @@ def read_alerts(
     query = query.where(*(alerts.c[name] == value for name, value in equal.items()))
     rows = connection.execute(query.order_by(alerts.c.first_bad_at, alerts.c.id))
     return [AlertRow(**row) for row in rows.mappings()]
+
+
+def awaiting_reruns(connection: sa.Connection) -> dict[int, str]:
+    """The alerts without an incident whose night may yet rerun them, each with that night."""
+    own_part = (assignments.c.run_id == runs.c.id) & (assignments.c.pool == series.c.pool)
+    query = (
+        sa.select(alerts.c.id, runs.c.id)
+        .join_from(alerts, measurements, measurements.c.id == alerts.c.raised_id)
+        .join(series, series.c.id == alerts.c.series_id)
+        .join(runs, runs.c.id == measurements.c.run_id)
+        .join(assignments, own_part)
+        .where(~alerts.c.explained, alerts.c.incident_id.is_(None))
+        .where(runs.c.finished_at.is_(None), ~assignments.c.completed)
+    )
+    return dict(connection.execute(query).all())
 
 
 def save_alert(connection: sa.Connection, alert_id: int | None, values: Mapping[str, Any]) -> None:

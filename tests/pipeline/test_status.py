@@ -258,6 +258,25 @@ def test_triage_rewrites_the_dashboard(make_site):
     assert standing() == ("ok", 0)
 
 
+def test_an_alert_that_its_own_night_withdraws_is_no_incident(make_site):
+    site = make_site()
+    site.measure = lambda _, attempt, __: {} if attempt.trial else {"value": 1e8}
+    assert ending(site.night()) == standing() == ("suspect", 0)
+    assert query("SELECT state, incident_id FROM v_alerts") == [("withdrawn", None)] * 2
+    assert query("SELECT id FROM incidents") == told("incident") == []
+
+
+def test_an_alert_whose_night_dies_before_its_reruns_still_becomes_an_incident(make_site):
+    site = make_site()
+    site.measure = measuring(value=1e8)
+    run_id = site.night(killed_before="confirm")
+    assert standing() == ("regressed", 1)
+    assert query("SELECT id FROM incidents") == []
+    closing.report(run_id)
+    closing.send_notifications()
+    assert len(told("incident")) == 1
+
+
 def test_the_view_lapses_when_nothing_runs_any_more(store, tmp_path, monkeypatch):
     Site(store, tmp_path, monkeypatch).night()
     assert dict(query("SELECT pool, exit_status FROM v_status")) == {"*": 0, "a": 0}

@@ -66,6 +66,7 @@ def test_the_first_screen_leads_from_a_regression_to_its_evidence_offline(page, 
     assert headline(page) == ("regressed", "4 series regressed, in 1 open incident")
     assert "Hop wire Cause the machine or network, not the build Build b1, unchanged" in text
     assert "h2h 256KiBx8-L4-P1 CPUloopback" in text
+    assert "12 of 12 series could show a lasting loss of 10%." in text
     text = follow(page, "Incident 1")
     assert "Last good night night-7 First bad night night-8" in text
     assert "kernel 6.1 6.2" in text

@@ -92,6 +92,14 @@ def test_one_slow_night_is_named_as_suspect_and_a_steady_one_is_not(sqlite_store
     assert "No regression" not in text
 
 
+def test_a_night_says_how_many_series_could_show_a_tenth_lost(sqlite_store):
+    nights = Nights(sqlite_store, 12)
+    for night in range(12):
+        steady, erratic = measure(CASES[1:3], noise=0)
+        run_id = nights.add([steady, erratic.model_copy(update={"value": 8e9 + night % 3 * 1e9})])
+    assert "1 of 2 series could show a lasting loss of 10%." in prose(sqlite_store, run_id)
+
+
 def test_a_regression_names_its_hop_cause_and_build_until_it_is_muted(sqlite_store):
     nights = slow_wire(sqlite_store)
     text = prose(sqlite_store, "night-11")

@@ -245,7 +245,14 @@ function overviewPage() {
   }[state];
   const reads = currentReads();
   return [
-    banner(state, title, runLines, advice && h("p", {}, advice), box("row", stateCounts(current))),
+    banner(
+      state,
+      title,
+      runLines,
+      advice && h("p", {}, advice),
+      box("row", stateCounts(current)),
+      data.sensitivity && note(data.sensitivity),
+    ),
     findings.length && card("What to look at", null, list, more),
     data.pools.length && poolsCard(),
     reads.length
