@@ -8,6 +8,7 @@ from typing import Literal
 #: Why work ended early. Code branches on this, and never on the words of a message.
 FailureKind = Literal[
     "bad_input",
+    "build_failed",
     "check_failed",
     "crashed",
     "failed",
@@ -47,6 +48,12 @@ class UsageError(RaidenPerfError):
 
 class RunError(RaidenPerfError):
     """The work itself failed or is incomplete."""
+
+
+class BuildError(RunError):
+    """One build cannot be made or installed. The hosts are sound, and may serve other builds."""
+
+    kind = "build_failed"
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

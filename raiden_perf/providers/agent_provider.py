@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from raiden_perf.errors import RaidenPerfError, RunError, UsageError
+from raiden_perf.errors import BuildError, RaidenPerfError, RunError, UsageError
 from raiden_perf.model.builds import Build
 from raiden_perf.model.jobs import Job
 from raiden_perf.model.members import Member
@@ -50,7 +50,8 @@ class AgentProvider(ABC):
             if state["process"] == "exited" and not state.get("succeeded"):
                 for each in hosts:
                     each.call("discard", lease, name=name)
-                raise RunError(f"{host.name}: cannot install build {build.id}: {state['detail']}")
+                error = BuildError if state.get("is_builds_fault") else RunError
+                raise error(f"{host.name}: cannot install build {build.id}: {state['detail']}")
         return all(state["process"] == "exited" for state in states)
 
     def start(self, lease: Lease, job: Job, build: Build, token: str) -> None:

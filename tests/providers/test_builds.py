@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from raiden_perf.errors import RunError, UsageError
+from raiden_perf.errors import BuildError, RunError, UsageError
 from raiden_perf.model.builds import Build
 from raiden_perf.providers.agent import installs
 from raiden_perf.providers.install_plan import SITECUSTOMIZE_FILE
@@ -113,6 +113,15 @@ def test_a_failed_install_says_why_and_leaves_nothing_to_trust(local, tmp_path):
     local.start("ok", build=build)
     assert "not a supported wheel on this platform" in local.exited("ok").detail
     assert installed(local) == []
+
+
+def test_only_a_builds_own_fault_is_a_build_error(local, tmp_path):
+    with pytest.raises(BuildError, match="not a supported wheel"):
+        local.prepare(wheel_build(tmp_path, tag="cp27-cp27m-win32"))
+    absent = Build(id="b", kind="git", source=(tmp_path / "absent").as_uri(), revision="0" * 40)
+    with pytest.raises(RunError, match="git clone failed") as raised:
+        local.prepare(absent)
+    assert raised.value.kind == "failed"
 
 
 def test_only_installs_that_are_both_many_and_old_are_forgotten(tmp_path):

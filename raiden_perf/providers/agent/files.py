@@ -15,6 +15,10 @@ class AgentError(Exception):
     """A failure that the caller shows as it is."""
 
 
+class BuildFaultError(AgentError):
+    """The fault is the build's own, and not the host's."""
+
+
 def read_json(path: Path) -> Any:
     """The file's value, or None where there is no file, or one that a power cut left empty."""
     try:

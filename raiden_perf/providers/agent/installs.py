@@ -6,6 +6,7 @@ the pool's frameworks and several builds can take turns on one lease.
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import re
@@ -13,16 +14,17 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from .files import AgentError, locked
+from .files import AgentError, BuildFaultError, locked
 
 KEPT_INSTALLS = 16
 #: Nothing goes that a running job may still use.
 KEPT_AT_LEAST_S = 24 * 3600
 DONE_MARK = ".installed"
+FULL_DISK_BYTES = 64 << 20
 
 #: Runs pip, or the copy that Python carries for environments that were made without one.
 RUN_PIP = """
@@ -35,6 +37,10 @@ runpy.run_module("pip", run_name="__main__")
 """
 
 LIST_SITES = "import site; print(*site.getsitepackages(), site.getusersitepackages(), sep=':')"
+
+
+class CommandError(AgentError):
+    """A command ended with an error."""
 
 
 def wheel_path(work_dir: Path, package: dict[str, Any]) -> Path:
@@ -97,7 +103,8 @@ class Installer:
             else:
                 source = wheel_path(self.work_dir, package)
             offline = ["--no-index"] if package["kind"] == "wheel" else []
-            self._pip(python, "--no-deps", *offline, "--target", folder / "site", source)
+            with _blaming_the_build(folder):
+                self._pip(python, "--no-deps", *offline, "--target", folder / "site", source)
             (folder / "site" / "sitecustomize.py").write_text(package["sitecustomize"], "utf-8")
             shutil.rmtree(folder / "source", ignore_errors=True)
 
@@ -160,6 +167,17 @@ class Installer:
         print(_run(what, words, self.env), end="", file=sys.stderr, flush=True)
 
 
+@contextlib.contextmanager
+def _blaming_the_build(folder: Path) -> Iterator[None]:
+    """For a command that failed. A full disk, or the end of the lease, is the host's fault."""
+    try:
+        yield
+    except CommandError as error:
+        if "No space left" in str(error) or shutil.disk_usage(folder).free < FULL_DISK_BYTES:
+            raise
+        raise BuildFaultError(str(error)) from None
+
+
 def _ask(python: str, code: str, env: dict[str, str]) -> str:
     """The last line that the code prints, since a site's start-up hooks may print too."""
     return _run(python, (python, "-c", code), env).strip().rpartition("\n")[2]
@@ -175,7 +193,7 @@ def _run(what: str, words: Sequence[str | Path], env: dict[str, str]) -> str:
         lines = (done.stderr.strip() or done.stdout.strip()).splitlines()
         errors = [line for line in lines if re.search(r"\b(error|fatal):", line, re.IGNORECASE)]
         cause = " ".join(line.strip() for line in errors[:3] or lines[-2:])
-        raise AgentError(f"{what} failed: {cause[:500] or f'exit status {done.returncode}'}")
+        raise CommandError(f"{what} failed: {cause[:500] or f'exit status {done.returncode}'}")
     return done.stdout
 
 

@@ -14,7 +14,7 @@ import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .files import AgentError, read_json, write_json
+from .files import AgentError, BuildFaultError, read_json, write_json
 from .installs import check_imports, install, packages_in
 from .processes import describe_exit, identify, is_live, kill_family
 
@@ -110,7 +110,7 @@ def _supervise(work_dir: Path, folder: Path, request: dict[str, Any], expires_at
         expired = number == signal.SIGALRM
         raise AgentError("its lease expired" if expired else f"it was {describe_exit(-number)}")
 
-    succeeded = False
+    succeeded = is_builds_fault = False
     try:
         for number in (signal.SIGALRM, signal.SIGTERM):
             signal.signal(number, give_up)
@@ -120,7 +120,7 @@ def _supervise(work_dir: Path, folder: Path, request: dict[str, Any], expires_at
         returncode = _install_and_run(work_dir, folder, request)
         succeeded, detail = returncode == 0, describe_exit(returncode)
     except Exception as error:
-        detail = str(error)
+        detail, is_builds_fault = str(error), isinstance(error, BuildFaultError)
         with contextlib.suppress(OSError):
             traceback.print_exc(limit=0 if isinstance(error, AgentError) else None)
     signal.alarm(0)
@@ -128,7 +128,7 @@ def _supervise(work_dir: Path, folder: Path, request: dict[str, Any], expires_at
     with contextlib.suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
-    _record_end(folder, detail, succeeded)
+    _record_end(folder, detail, succeeded=succeeded, is_builds_fault=is_builds_fault)
 
 
 def _install_and_run(work_dir: Path, folder: Path, request: dict[str, Any]) -> int:
@@ -153,7 +153,7 @@ def _install_and_run(work_dir: Path, folder: Path, request: dict[str, Any]) -> i
     return worker.returncode
 
 
-def _record_end(folder: Path, detail: str, succeeded: bool = False) -> None:
+def _record_end(folder: Path, detail: str, **flags: bool) -> None:
     # On a full disk the job must still end; `status` then names the disk.
     with contextlib.suppress(OSError):
-        write_json(folder / END_FILE, {"detail": detail, "succeeded": succeeded})
+        write_json(folder / END_FILE, {"detail": detail, **flags})
