@@ -1,12 +1,23 @@
 """A build: the software that a worker installs and runs."""
 
 from collections.abc import Container
+from datetime import datetime
 from typing import Literal
 
 from raiden_perf.model.base import Model
 
 #: Stands for a pool's `build` among the keys of its `builds`.
 DEFAULT_KEY = ""
+
+
+class Commit(Model):
+    """What a build was made from. The rest is empty if only the hosts can read the repository."""
+
+    repository: str
+    sha: str
+    subject: str = ""
+    author: str = ""
+    committed_at: datetime | None = None
 
 
 class Build(Model):
