@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple
 
 RunKind = Literal["nightly", "build_check", "import"]
-MeasurementKind = Literal["nightly", "confirm", "build_check", "import"]
+MeasurementKind = Literal["nightly", "confirm", "build_check", "profile", "import"]
 Cause = Literal["build", "dependency", "environment", "noise", "unknown"]
 Arm = Literal["baseline", "candidate"]
 

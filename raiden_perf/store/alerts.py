@@ -7,6 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from raiden_perf.model.counters import MovedCounter
 from raiden_perf.store.rows import SlotRow
 from raiden_perf.store.statements import fetch, select_fields
 from raiden_perf.store.tables.judgement import alerts, confirmations, incidents
@@ -39,6 +40,7 @@ class AlertRow:
     software_changes: str
     hop: str | None
     hop_reason: str
+    moved_counters: list[MovedCounter]
     muted_until: datetime | None
     series: str
     pool: str
@@ -95,6 +97,7 @@ class IncidentAlert(SlotRow):
     software_changes: str
     hop: str | None
     hop_reason: str
+    moved_counters: list[MovedCounter]
 
 
 def read_alerts(

@@ -16,7 +16,7 @@ from raiden_perf.model.runs import Arm, Trial
 from raiden_perf.store.statements import insert_new
 from raiden_perf.store.tables import operations as tables
 
-Purpose = Literal["preflight", "measure", "confirm", "compare"]
+Purpose = Literal["preflight", "measure", "confirm", "compare", "profile"]
 #: In order. An `ending` attempt has its outcome; its workers are yet to be stopped and read.
 AttemptState = Literal["created", "sender_started", "running", "ending", "ended"]
 #: A `lost` lease is released and then `recorded` again, in its next generation.
@@ -111,6 +111,8 @@ class Assignment(Record):
     named_suite: str = ""
     #: Whether the request left out some of the suite's cases.
     filtered: bool = False
+    #: Whether a build check ends with a profiled round of each build.
+    profile: bool = False
 
     @property
     def build(self) -> Build | None:

@@ -85,6 +85,7 @@ alerts = sa.Table(
     sa.Column("hop", SafeText),
     sa.Column("hop_reason", SafeText, nullable=False, default=""),
     sa.Column("muted_until", UtcDateTime),
+    sa.Column("moved_counters", Json, nullable=False, server_default="[]"),
 )
 
 #: What the reruns of a night showed.

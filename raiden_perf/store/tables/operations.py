@@ -41,6 +41,7 @@ assignments = sa.Table(
     sa.Column("completed", sa.Boolean, nullable=False),
     sa.Column("named_suite", SafeText, nullable=False, server_default=""),
     sa.Column("filtered", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("profile", sa.Boolean, nullable=False, server_default=sa.false()),
 )
 
 #: How a run ended, for each pool and for all of them (`*`).

@@ -152,4 +152,6 @@ measurement_details = sa.Table(
     sa.Column("parameters", Json, nullable=False),
     sa.Column("details", Json, nullable=False),
     sa.Column("warnings", Json, nullable=False),
+    sa.Column("counters", Json),
+    sa.Column("call_profiles", Json),
 )
