@@ -6,8 +6,10 @@ from pydantic import ConfigDict, JsonValue
 
 from raiden_perf.coordination.nics import NicOffer
 from raiden_perf.model.base import Model
+from raiden_perf.model.counters import Counters
 from raiden_perf.model.jobs import Finding
 from raiden_perf.model.members import Member
+from raiden_perf.model.profiles import Profile
 from raiden_perf.model.results import Result
 
 
@@ -70,6 +72,19 @@ class Request(Model):
 class Reply(Model):
     #: What a check found to be wrong.
     damage: str = ""
+
+
+class Sampled(Model):
+    """The side that holds the clock has made its last call."""
+
+    warmups: int
+
+
+class Observed(Model):
+    """What the other side saw of the calls after the warm-ups."""
+
+    counters: Counters
+    profiles: tuple[Profile, ...] = ()
 
 
 class CaseReport(Model):

@@ -34,6 +34,8 @@ class Job(Model):
     members: tuple[Member, ...] = PAIR
     #: Check the host and the link first, and measure only if no finding is an error.
     preflight: bool = False
+    #: Run profilers beside the timed calls, which slows them.
+    profile: bool = False
     cases: tuple[Case, ...] = ()
     #: The cases of the jobs that will follow a preflight, which checks that they fit in memory.
     later_cases: tuple[Case, ...] = ()

@@ -8,6 +8,8 @@ from typing import Any, Literal, Self
 from pydantic import AwareDatetime, ConfigDict, Field, JsonValue, model_validator
 
 from raiden_perf.model.base import Model
+from raiden_perf.model.counters import Counters
+from raiden_perf.model.profiles import Profile
 from raiden_perf.model.series import SeriesKey, Slot
 
 Status = Literal["ok", "failed", "corrupt", "missing", "unsupported"]
@@ -15,7 +17,10 @@ Better = Literal["higher", "lower"]
 #: For what workers write: the build under test may be newer than the pipeline that reads it.
 FROM_ANY_BUILD = ConfigDict(extra="ignore")
 #: The fields of a result that are stored apart from its value.
-DETAIL_FIELDS = ("payload_bytes", "samples_ns", "summary", "parameters", "details", "warnings")
+DETAIL_FIELDS = (
+    *("payload_bytes", "samples_ns", "summary", "parameters", "details", "warnings"),
+    *("counters", "call_profiles"),
+)
 
 
 class Summary(Model):
@@ -70,6 +75,10 @@ class Result(Slot):
     summary: Summary | None = None
     #: Median busy time of each hop (`d2h`, `wire`, `h2d`) in one `d2d_read`.
     hop_busy_ns: dict[str, int] = {}
+    #: What the kernel counted on each member during the timed calls.
+    counters: Counters = {}
+    #: Only in a profiled round, whose value is not judged.
+    call_profiles: tuple[Profile, ...] = Field(default=(), exclude_if=lambda found: not found)
     #: The case's own parameters: dtype, shape, num_layers, parallelism, block_size and so on.
     parameters: dict[str, JsonValue] = {}
     #: How it ran: fast paths, rotation count, warm-ups, polling resolution.

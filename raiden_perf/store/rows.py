@@ -19,6 +19,8 @@ NO_DETAILS: dict[str, Any] = {
     "parameters": {},
     "details": {},
     "warnings": [],
+    "counters": {},
+    "call_profiles": [],
 }
 
 
@@ -92,7 +94,7 @@ def measurement_row(
 
 def details_row(result: Result, measurement_id: int) -> dict[str, Any]:
     fields = result.model_dump(mode="json", include=set(DETAIL_FIELDS))
-    return {"measurement_id": measurement_id, **fields}
+    return {"measurement_id": measurement_id, **NO_DETAILS, **fields}
 
 
 def trial_fields(trial: Trial | None) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from raiden_perf.model.pools import WorkerSettings
 from raiden_perf.model.results import Result
 from raiden_perf.model.series import Slot
 from raiden_perf.timing.caches import CachePlan, plan_caches
+from raiden_perf.timing.counters import HostCounters
 from raiden_perf.timing.loop import Measurement, TimedCall, measure, to_result
 
 if TYPE_CHECKING:
@@ -58,7 +59,12 @@ class Context:
 
         distinct = list(dict.fromkeys(calls.values()))
         watched = [replace(call, on_corruption=partial(report, call)) for call in distinct]
+        host = HostCounters(uses_network=case.paired)
         found = dict(zip(distinct, measure(watched, case.sampling, caches), strict=True))
+        shared = host.with_own_process()
+        for each in found.values():
+            own = each.usage.counters(each.warmups, case.payload_bytes)
+            each.counters = {str(self.member): own | shared}
         return {slot: found[call] for slot, call in calls.items()}
 
     def report_corruption(self, case: BaseCase, slot: Slot, damage: str, **place: str) -> None:

@@ -13,9 +13,12 @@ from pydantic import JsonValue
 
 from raiden_perf import stats
 from raiden_perf.model.cases import BaseCase, Sampling, without_value
+from raiden_perf.model.counters import Counters
+from raiden_perf.model.profiles import Profile
 from raiden_perf.model.results import Result
 from raiden_perf.model.series import Slot
 from raiden_perf.timing.caches import CachePlan
+from raiden_perf.timing.counters import CallUsage
 
 # The most of the budget that waiting for steady calls may take.
 _WARMUP_SHARE = 0.25
@@ -68,6 +71,10 @@ class Measurement:
     corruption: str = ""
     warnings: list[str] = field(default_factory=list)
     details: dict[str, JsonValue] = field(default_factory=dict)
+    #: This process's, warm-ups included.
+    usage: CallUsage = field(default_factory=CallUsage)
+    counters: Counters = field(default_factory=dict)
+    profiles: list[Profile] = field(default_factory=list)
 
 
 def measure(
@@ -119,6 +126,8 @@ def to_result(
         samples_ns=tuple(measurement.samples_ns),
         summary=summary,
         hop_busy_ns=dict(hop_busy_ns or {}),
+        counters=measurement.counters,
+        call_profiles=tuple(measurement.profiles),
         warnings=tuple(measurement.warnings),
     )
 
@@ -132,6 +141,7 @@ class _Runner:
         self._clock_ns = clock_ns
         self._seeds = random.Random()
         self._prepared: deque[Iteration] = deque()
+        self._usage = CallUsage()
         self.times_ns: list[int] = []
         self.corruption = ""
 
@@ -150,10 +160,12 @@ class _Runner:
         self._caches.flush()
         with _without_collections():
             timed.synchronise()
+            self._usage.start()
             start_ns = clock_ns()
             timed.call(current)
             timed.synchronise()
             end_ns = clock_ns()
+            self._usage.stop()
         # A clock coarser than the call must not make a rate infinite.
         self.times_ns.append(max(end_ns - start_ns, 1))
         if (damage := timed.check(current)) is not None:
@@ -172,7 +184,7 @@ class _Runner:
                 f"the samples still trend: the later half took {abs(change):.0%} "
                 f"{'more' if change > 0 else 'less'} time than the earlier"
             )
-        return Measurement(samples_ns, warmups, "", warnings, details)
+        return Measurement(samples_ns, warmups, "", warnings, details, self._usage)
 
 
 class _Loop:

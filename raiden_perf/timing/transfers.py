@@ -15,7 +15,15 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from raiden_perf.coordination.messages import Allocated, Handshake, Proposal, Reply, Request
+from raiden_perf.coordination.messages import (
+    Allocated,
+    Handshake,
+    Observed,
+    Proposal,
+    Reply,
+    Request,
+    Sampled,
+)
 from raiden_perf.devices import Cache, Device
 from raiden_perf.devices.host import host_hardware
 from raiden_perf.engines import Move, Transfer, TransferSetup, Unsupported, shuffled_blocks
@@ -26,6 +34,7 @@ from raiden_perf.model.naming import pair_class
 from raiden_perf.model.results import Result
 from raiden_perf.timing.caches import CachePlan, plan_caches
 from raiden_perf.timing.context import Context
+from raiden_perf.timing.counters import CallUsage, HostCounters
 from raiden_perf.timing.loop import Iteration, TimedCall, to_result
 
 if TYPE_CHECKING:
@@ -129,6 +138,12 @@ class TransferSide:
         )
         found = self._context.measure(self.case, {self._slot: call}, self._caches, **self._place)
         measurement = found[self._slot]
+        self.pair.peer.send(Sampled(warmups=measurement.warmups))
+        # Release 0.1.0, started by hand on the other side, knows neither message.
+        if self.pair.peer.next_is(Observed):
+            theirs = self.pair.peer.receive(Observed)
+            measurement.counters |= theirs.counters
+            measurement.profiles += theirs.profiles
         return to_result(
             self.case,
             self._slot,
@@ -140,6 +155,8 @@ class TransferSide:
 
     def follow(self) -> None:
         """Answer the initiator's requests until it is done."""
+        # This side has no clock. For it, a call lasts from its last reply until it is to check.
+        usage, host = CallUsage(), HostCounters(uses_network=True)
         while self.pair.peer.next_is(Request):
             request = self.pair.peer.receive(Request)
             iteration = Iteration(request.number, request.buffer_set, request.seed)
@@ -150,9 +167,15 @@ class TransferSide:
                 self._transfer.arm(self._move(iteration))
                 self._caches.flush()
             else:
+                usage.stop()
                 self._transfer.finish(self._move(iteration))
                 damage = self._verify(iteration)
+            usage.start()
             self.pair.peer.send(Reply(damage=str(damage or "")))
+        if self.pair.peer.next_is(Sampled):
+            warmups = self.pair.peer.receive(Sampled).warmups
+            own = usage.counters(warmups, self.case.payload_bytes) | host.with_own_process()
+            self.pair.peer.send(Observed(counters={str(self._context.member): own}))
 
     def _move(self, iteration: Iteration) -> Move:
         blocks = self._blocks[iteration.buffer_set]
