@@ -49,7 +49,7 @@ def _shift(first: Sequence[float], second: Sequence[float]) -> float:
 
 def _noise(first: Sequence[float], second: Sequence[float], rate: float, *, pooled: bool) -> float:
     # Importing SciPy would slow every command's start.
-    from scipy.special import stdtrit
+    from scipy.special import stdtrit  # type: ignore[import-untyped]
 
     sides = (first, second) if pooled else (first,)
     freedom = sum(len(side) - 1 for side in sides)
