@@ -7,6 +7,7 @@ from pydantic import Field, PositiveFloat, field_validator
 from raiden_perf.model.base import Model
 
 DEFAULT_COMPARE_BUDGET_S = 1800
+DEFAULT_TOLERANCE_PCT = 10
 
 
 class NightlyRequest(Model):

@@ -1,11 +1,11 @@
-"""A run: a night, a build check, or one moment of an imported file."""
+"""A run: a night, a build check, a bisection, or one moment of an imported file."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple
 
-RunKind = Literal["nightly", "build_check", "import"]
-MeasurementKind = Literal["nightly", "confirm", "build_check", "profile", "import"]
+RunKind = Literal["nightly", "build_check", "bisect", "import"]
+MeasurementKind = Literal["nightly", "confirm", "build_check", "bisect", "profile", "import"]
 Cause = Literal["build", "dependency", "environment", "noise", "unknown"]
 Arm = Literal["baseline", "candidate"]
 

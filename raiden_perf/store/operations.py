@@ -12,11 +12,13 @@ from raiden_perf.model.builds import Build, BuildChoice, build_key
 from raiden_perf.model.cases import Case
 from raiden_perf.model.jobs import Finding
 from raiden_perf.model.providers import Pool
+from raiden_perf.model.requests import DEFAULT_TOLERANCE_PCT
 from raiden_perf.model.runs import Arm, Trial
+from raiden_perf.model.turns import RoundSet, Turn
 from raiden_perf.store.statements import insert_new
 from raiden_perf.store.tables import operations as tables
 
-Purpose = Literal["preflight", "measure", "confirm", "compare", "profile"]
+Purpose = Literal["preflight", "measure", "confirm", "compare", "bisect", "profile"]
 #: In order. An `ending` attempt has its outcome; its workers are yet to be stopped and read.
 AttemptState = Literal["created", "sender_started", "running", "ending", "ended"]
 #: A `lost` lease is released and then `recorded` again, in its next generation.
@@ -111,6 +113,9 @@ class Assignment(Record):
     named_suite: str = ""
     #: Whether the request left out some of the suite's cases.
     filtered: bool = False
+    #: The loss that a build check is to exclude, and whether it fails if it cannot.
+    tolerance_pct: float = DEFAULT_TOLERANCE_PCT
+    require_conclusive: bool = False
     #: Whether a build check ends with a profiled round of each build.
     profile: bool = False
 
@@ -167,6 +172,8 @@ class Experiment(Record):
     baseline: Build | None
     candidate: Build
     cases: tuple[Case, ...]
+    #: Those that have been begun.
+    round_sets: tuple[RoundSet, ...] = ()
 
 
 class Heartbeat(Model):
@@ -199,6 +206,8 @@ class Attempt(Record):
     generation: int
     build: Build
     cases: tuple[Case, ...]
+    #: Of an experiment. Without them it has one turn: all of its cases, on its build.
+    turns: tuple[Turn, ...] = ()
     secret_fingerprint: str
     state: AttemptState = "created"
     #: Why it failed; empty if it has not.
@@ -234,3 +243,8 @@ class StoredComparison(Record):
     ratio_high: float | None
     rounds: int
     outcome: Literal["faster", "slower", "same", "inconclusive"]
+    #: Each build's median over the rounds.
+    value: float | None = None
+    against_value: float | None = None
+    #: Where the time goes that the series measures, or most of what it has lost.
+    hop: str | None = None

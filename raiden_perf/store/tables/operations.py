@@ -41,6 +41,8 @@ assignments = sa.Table(
     sa.Column("completed", sa.Boolean, nullable=False),
     sa.Column("named_suite", SafeText, nullable=False, server_default=""),
     sa.Column("filtered", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("tolerance_pct", sa.Double, nullable=False, server_default="10"),
+    sa.Column("require_conclusive", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("profile", sa.Boolean, nullable=False, server_default=sa.false()),
 )
 
@@ -98,6 +100,7 @@ experiments = sa.Table(
     sa.Column("baseline", Json),
     sa.Column("candidate", Json, nullable=False),
     sa.Column("cases", Json, nullable=False),
+    sa.Column("round_sets", Json, nullable=False, server_default="[]"),
 )
 
 attempts = sa.Table(
@@ -117,6 +120,7 @@ attempts = sa.Table(
     sa.Column("cause", SafeText, nullable=False),
     sa.Column("failure_kind", SafeText),
     *trial_columns(),
+    sa.Column("turns", Json, nullable=False, server_default="[]"),
     sa.Column("heartbeats", Json, nullable=False),
     sa.Column("findings", Json, nullable=False),
     sa.Column("created_at", UtcDateTime, nullable=False),
@@ -137,4 +141,41 @@ comparisons = sa.Table(
     sa.Column("ratio_high", sa.Double),
     sa.Column("rounds", sa.Integer, nullable=False),
     sa.Column("outcome", SafeText, nullable=False),
+    sa.Column("value", sa.Double),
+    sa.Column("against_value", sa.Double),
+    sa.Column("hop", SafeText),
+)
+
+bisections = sa.Table(
+    "bisections",
+    metadata,
+    sa.Column("id", SafeText, primary_key=True),
+    sa.Column("run_id", SafeText, sa.ForeignKey("runs.id"), nullable=False, index=True),
+    sa.Column("pool", SafeText, nullable=False),
+    sa.Column("good_build", SafeText, nullable=False),
+    sa.Column("bad_build", SafeText, nullable=False),
+    sa.Column("outcome", SafeText, nullable=False),
+    # No foreign key, since judging a series anew may delete its alerts.
+    sa.Column("alert_id", Id),
+    sa.Column("sources", Json, nullable=False),
+    sa.Column("cases", Json, nullable=False),
+    sa.Column("steps", Json, nullable=False),
+    sa.Column("created_at", UtcDateTime, nullable=False),
+    sa.Column("finished_at", UtcDateTime),
+)
+
+bisection_findings = sa.Table(
+    "bisection_findings",
+    metadata,
+    sa.Column("bisection_id", SafeText, sa.ForeignKey("bisections.id"), primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("series_id", Id, sa.ForeignKey("series.id"), primary_key=True),
+    sa.Column("culprit", SafeText),
+    sa.Column("after_build", SafeText, nullable=False),
+    sa.Column("up_to_build", SafeText, nullable=False),
+    sa.Column("reason", SafeText, nullable=False),
+    sa.Column("ratio", sa.Double),
+    sa.Column("ratio_low", sa.Double),
+    sa.Column("ratio_high", sa.Double),
+    sa.Column("rounds", sa.Integer, nullable=False),
 )
