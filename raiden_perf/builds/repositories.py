@@ -72,10 +72,10 @@ def describe(url: str, sha: str) -> Commit:
         committed_at = datetime.fromtimestamp(int(seconds), UTC)
     except (RunError, ValueError, OverflowError):
         # The hosts fetch a commit themselves, and may have access that this machine lacks.
-        return Commit(repository=url, sha=sha)
+        return Commit(repository=url, commit_sha=sha)
     return Commit(
         repository=url,
-        sha=sha,
+        commit_sha=sha,
         subject=_one_line(subject),
         author=_one_line(author),
         committed_at=committed_at,

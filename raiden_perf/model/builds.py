@@ -11,16 +11,16 @@ DEFAULT_KEY = ""
 
 
 class Commit(Model):
-    """What a build was made from. The rest is empty if only the hosts can read the repository."""
+    """What a build was made from. A field is empty where the build's source does not say."""
 
-    repository: str
-    sha: str
+    repository: str = ""
+    commit_sha: str = ""
     subject: str = ""
     author: str = ""
     committed_at: datetime | None = None
 
 
-class Build(Model):
+class Build(Commit):
     """A build resolved to something that no longer changes."""
 
     #: Unique, readable, and safe as a file name.
@@ -31,6 +31,8 @@ class Build(Model):
     source: str = ""
     #: A wheel's SHA-256 or a git commit.
     revision: str = ""
+    #: The source that names this build and no other, as users write it: an end of a range.
+    origin: str = ""
 
     @property
     def is_package(self) -> bool:

@@ -22,6 +22,11 @@ builds = sa.Table(
     sa.Column("revision", SafeText, nullable=False),
     sa.Column("first_used_at", UtcDateTime, nullable=False),
     sa.Column("last_used_at", UtcDateTime, nullable=False),
+    *(
+        sa.Column(name, SafeText, nullable=False, server_default="")
+        for name in ("origin", "repository", "commit_sha", "subject", "author")
+    ),
+    sa.Column("committed_at", UtcDateTime),
 )
 
 #: One pool's part of a run. It holds the pool's settings, so that the hosts can be released
