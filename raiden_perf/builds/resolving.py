@@ -15,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
 import raiden_perf
+from raiden_perf.builds.shared_wheels import is_kept, share, wheel_dir
 from raiden_perf.builds.sources import Source
 from raiden_perf.clock import now
 from raiden_perf.errors import RunError, UsageError
@@ -23,6 +24,7 @@ from raiden_perf.model.providers import Pool
 from raiden_perf.resources import home_dir, measuring_code_digest
 from raiden_perf.store import Store
 from raiden_perf.store.operations import KnownBuild
+from raiden_perf.store.shared_files import delete_wheels
 
 _NETWORK_TIMEOUT_S = 60
 _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -71,6 +73,7 @@ def package_at(source: Source) -> str:
 
 
 def remember(store: Store, build: Build) -> None:
+    share(store, build)
     with store.write() as connection:
         KnownBuild(**dict(build), first_used_at=now(), last_used_at=now()).add(connection)
         [known] = KnownBuild.read(connection, id=build.id)
@@ -86,8 +89,10 @@ def known_build(store: Store, build_id: str) -> Build | None:
 def runnable_build(store: Store, build_id: str, pool: Pool) -> Build | None:
     """An earlier build, unless it is gone: a wheel that was pruned, or code that was replaced."""
     build = known_build(store, build_id)
-    if build and build.kind == "wheel" and not Path(build.source).is_file():
-        return None
+    if build and build.kind == "wheel":
+        # An earlier release kept it on disk alone, and the next step may be another machine's.
+        share(store, build)
+        return build if is_kept(store, build) else None
     if build and build.kind == "installed" and build.revision != installed_build(pool).revision:
         return None
     return build
@@ -97,9 +102,11 @@ def prune_wheels(store: Store, keep: int, needed: set[str]) -> None:
     """Delete all but the most recently used wheels, and those with the ids given."""
     with store.read() as connection:
         wheels = KnownBuild.read(connection, kind="wheel")
-    for wheel in wheels[:-keep]:
-        if wheel.id not in needed:
-            shutil.rmtree(_wheel_dir(wheel.revision), ignore_errors=True)
+    unwanted = [wheel.revision for wheel in wheels[:-keep] if wheel.id not in needed]
+    with store.write() as connection:
+        delete_wheels(connection, unwanted)
+    for sha256 in unwanted:
+        shutil.rmtree(wheel_dir(sha256), ignore_errors=True)
 
 
 def _distribution(wheel: str) -> str:
@@ -132,7 +139,7 @@ def _keep_wheel(path: Path) -> Build:
             raise UsageError(f"{path.name} is not a whole wheel; is it still being written?")
         with copy.open("rb") as file:
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-        kept = copy.replace(_made(_wheel_dir(sha256)) / path.name)
+        kept = copy.replace(_made(wheel_dir(sha256)) / path.name)
     build_id = f"{_plain(f'{name}-{version}')}-{sha256[:10]}"
     return Build(id=build_id, kind="wheel", source=str(kept), revision=sha256)
 
@@ -178,10 +185,6 @@ def _commit(source: Source) -> str:
     raise UsageError(
         f"{source.location} has no branch or tag '{revision}'; give a commit in its full length"
     )
-
-
-def _wheel_dir(sha256: str) -> Path:
-    return home_dir() / "builds" / sha256[:16]
 
 
 def _made(folder: Path) -> Path:

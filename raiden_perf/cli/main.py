@@ -40,6 +40,7 @@ COMMANDS = {
     "alerts": Command("alerts:app", "List, show, accept and mute alerts."),
     "backtest": Command("backtest:backtest", "Replay the detector over a history."),
     "report": Command("report:report", "Write the dashboard as one HTML file."),
+    "logs": Command("logs:logs", "Print the logs of workers that went wrong."),
     "sql": Command("sql:sql", "Run a read-only query."),
     "import": Command("importing:import_files", "Store other tools' results."),
     "export": Command("export:export", "Write what is stored as CSV or JSONL."),

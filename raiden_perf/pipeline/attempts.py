@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import get_args
 
+from raiden_perf.builds.shared_wheels import on_this_machine
 from raiden_perf.clock import now, seconds_since
 from raiden_perf.errors import RunError, UsageError
 from raiden_perf.model.builds import Build
@@ -18,8 +19,8 @@ from raiden_perf.model.pools import WorkerSettings
 from raiden_perf.model.results import Status
 from raiden_perf.model.runs import Trial
 from raiden_perf.model.series import Slot
-from raiden_perf.pipeline import hosts, watching
-from raiden_perf.pipeline.collecting import attempt_dir, batch_of, collect, last_log_line
+from raiden_perf.pipeline import hosts, logs, watching
+from raiden_perf.pipeline.collecting import attempt_dir, batch_of, collect
 from raiden_perf.pipeline.context import PoolRun
 from raiden_perf.pipeline.owners import Owners
 from raiden_perf.pipeline.progress import Waiting
@@ -30,6 +31,7 @@ from raiden_perf.store.measurements import stored_slots
 from raiden_perf.store.operations import Attempt, AttemptState, Purpose
 from raiden_perf.store.rows import trial_fields
 from raiden_perf.store.runs import uncovered
+from raiden_perf.store.shared_files import serves_other_machines
 
 _STATES: tuple[AttemptState, ...] = get_args(AttemptState)
 #: Finished cases are fetched this often, since nothing can be fetched from a pre-empted host.
@@ -115,7 +117,9 @@ def _create(
         return waiting
     record = work.lease()
     try:
-        if not work.provider.prepare(work.as_lease(record), request.build):
+        if not work.provider.prepare(
+            work.as_lease(record), on_this_machine(work.store, request.build)
+        ):
             return Waiting(f"installing {request.build.id}")
     except HostLostError as error:
         hosts.mark_lost(work, str(error))
@@ -124,6 +128,7 @@ def _create(
     if last:
         work.log_progress(f"starting again, attempt {number} of {work.settings.attempts}")
     attempt_id = f"{record.id}-{request.purpose}{request.round}-{number}"
+    fingerprint = secret_fingerprint(work.store, attempt_id)
     with work.store.write() as connection:
         Attempt(
             id=attempt_id,
@@ -136,7 +141,7 @@ def _create(
             generation=record.generation,
             build=request.build,
             cases=cases,
-            secret_fingerprint=secret_fingerprint(attempt_id),
+            secret_fingerprint=fingerprint,
             created_at=now(),
         ).add(connection)
     return None
@@ -202,7 +207,7 @@ _MOVES: dict[AttemptState, Callable[[PoolRun, Lease, Attempt], Waiting | None]] 
 def _start(
     work: PoolRun, lease: Lease, attempt: Attempt, member: Member, sender_address: str | None
 ) -> None:
-    if attempt.secret_fingerprint != secret_fingerprint(attempt.id):
+    if attempt.secret_fingerprint != secret_fingerprint(work.store, attempt.id):
         raise UsageError(
             "this machine's secret is not that of the machine that began the attempt; "
             f"give every machine of the deployment the same ${SECRET_VARIABLE}"
@@ -222,7 +227,8 @@ def _start(
         settings=WorkerSettings(**work.settings.model_dump(include={*WorkerSettings.model_fields})),
         sender_address=sender_address,
     )
-    work.provider.start(lease, job, attempt.build, attempt_token(attempt.id))
+    build = on_this_machine(work.store, attempt.build)
+    work.provider.start(lease, job, build, attempt_token(work.store, attempt.id))
 
 
 def _observe(work: PoolRun, attempt: Attempt, statuses: watching.Statuses) -> Attempt:
@@ -237,22 +243,30 @@ def _observe(work: PoolRun, attempt: Attempt, statuses: watching.Statuses) -> At
 def _end(work: PoolRun, attempt: Attempt) -> None:
     attempt = collect(work, attempt, stop=True)
     kind, cause = attempt.failure_kind, attempt.cause
+    statuses, folder = _statuses(work, attempt), attempt_dir(attempt)
     if not kind and attempt.number < work.settings.attempts:
         # A data connection may break while the workers go on. Corruption is never retried.
-        failed = [slot for slot, status in _statuses(work, attempt).items() if status == "failed"]
+        failed = [slot for slot, status in statuses.items() if status == "failed"]
         if failed:
             kind, cause = "failed", f"the case {failed[0].benchmark}/{failed[0].case_name} failed"
     for member in work.settings.members:
         heartbeat = attempt.heartbeats.get(str(member))
         # A worker that died could not say why, but its log may.
-        if heartbeat and heartbeat.died and (line := last_log_line(attempt, member)):
+        if (
+            heartbeat
+            and heartbeat.died
+            and (line := logs.last_line(work, folder.name, str(member)))
+        ):
             cause += f"; the {member}'s log ends: {line}"
+    went_wrong = bool(kind or {"failed", "corrupt"} & {*statuses.values()})
+    logs.settle_logs(work, folder.name, went_wrong=went_wrong)
     work.change(attempt, state="ended", cause=cause, failure_kind=kind, ended_at=now())
     for warning in watching.warnings(attempt):
         work.log_progress(f"warning: {warning}")
     if kind:
-        logs = attempt_dir(attempt)
-        work.log_progress(f"attempt {attempt.number} failed: {cause} (logs in {logs})")
+        is_shared = serves_other_machines(work.store)
+        where = f"see `raiden-perf logs {work.run_id}`" if is_shared else f"logs in {folder}"
+        work.log_progress(f"attempt {attempt.number} failed: {cause} ({where})")
 
 
 def _waiting(attempt: Attempt, detail: str) -> Waiting:

@@ -6,17 +6,16 @@ from pydantic import ValidationError
 
 from raiden_perf.clock import now
 from raiden_perf.errors import RaidenPerfError
-from raiden_perf.model.jobs import LOG_FILE, RESULTS_DIR
-from raiden_perf.model.members import Member
+from raiden_perf.model.jobs import RESULTS_DIR
 from raiden_perf.model.results import ResultDocument
 from raiden_perf.model.runs import MeasurementKind, Trial
 from raiden_perf.pipeline.context import PoolRun, run_dir
+from raiden_perf.pipeline.logs import store_logs
 from raiden_perf.providers.base import HostLostError
 from raiden_perf.store.measurements import Batch, ingest
 from raiden_perf.store.operations import Attempt, Purpose
 
 _KINDS: dict[Purpose, MeasurementKind] = {"confirm": "confirm", "compare": "build_check"}
-_MAX_LOG_LINE_CHARACTERS = 300
 
 
 def batch_of(
@@ -39,24 +38,21 @@ def collect(work: PoolRun, attempt: Attempt, *, stop: bool) -> Attempt:
     errors = []
     for member in work.settings.members if record.state != "released" else ():
         where = (work.as_lease(record, attempt.generation), attempt.id, member)
+        folder = attempt_dir(attempt) / str(member)
         try:
             if stop:
                 work.provider.stop(*where)
-            work.provider.fetch(*where, attempt_dir(attempt) / str(member))
+            work.provider.fetch(*where, folder)
         except HostLostError:
             continue
         except RaidenPerfError as error:
             errors.append(error)
+        else:
+            store_logs(work, folder)
     _ingest_files(work, attempt)
     if errors:
         raise errors[0]
     return work.change(attempt, collected_at=now())
-
-
-def last_log_line(attempt: Attempt, member: Member) -> str:
-    path = attempt_dir(attempt) / str(member) / LOG_FILE
-    lines = path.read_text(errors="replace").strip().splitlines() if path.exists() else []
-    return lines[-1].strip()[:_MAX_LOG_LINE_CHARACTERS] if lines else ""
 
 
 def _ingest_files(work: PoolRun, attempt: Attempt) -> None:

@@ -15,6 +15,7 @@ from raiden_perf.pipeline.context import run_dir
 from raiden_perf.pipeline.progress import Waiting, poll_interval_s
 from raiden_perf.pipeline.tokens import attempt_token
 from raiden_perf.regression.comparison import Comparison
+from raiden_perf.store import open_store
 from tests.support.cli import cli
 from tests.support.pipeline import (
     ENDLESS_CASE,
@@ -57,7 +58,8 @@ def test_a_night_passes_through_each_provider(kind, tmp_path, monkeypatch, home)
 
     kept = [path for path in run_dir(night.run_id).rglob("*") if path.is_file()]
     everything = "".join([*before, *(path.read_text() for path in kept)])
-    assert attempt_token(night.attempts()[0].id) not in everything
+    with open_store() as store:
+        assert attempt_token(store, night.attempts()[0].id) not in everything
     assert (home / "secret").read_text() not in everything
 
 
