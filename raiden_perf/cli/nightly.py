@@ -1,5 +1,6 @@
 """`raiden-perf nightly`."""
 
+from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 from typing import Annotated
 
@@ -9,7 +10,7 @@ from raiden_perf.airflow.once import run_once
 from raiden_perf.builds.resolving import package_at
 from raiden_perf.builds.sources import BUILD_FORMS
 from raiden_perf.cli.bench_output import plan_table
-from raiden_perf.cli.common import ConfigOption, stdout
+from raiden_perf.cli.common import ConfigOption, stderr, stdout
 from raiden_perf.cli.running import (
     FilterOption,
     PoolOption,
@@ -25,6 +26,7 @@ from raiden_perf.model.requests import NightlyRequest
 from raiden_perf.pipeline.allowing import allowed_source
 from raiden_perf.pipeline.closing import conclude
 from raiden_perf.pipeline.context import run_dir
+from raiden_perf.pipeline.estimating import Estimate, estimate_night, require_within_cap
 from raiden_perf.pipeline.hosts import name_lease
 from raiden_perf.pipeline.planning import cases_of, keys_replaced, sources_of
 from raiden_perf.pipeline.publishing import noting_loss
@@ -32,7 +34,9 @@ from raiden_perf.providers import open_provider
 from raiden_perf.providers.base import Lease
 from raiden_perf.report.dashboard import default_path
 from raiden_perf.report.terminal import print_run
-from raiden_perf.store import open_store
+from raiden_perf.store import Store, StoreError, open_store
+from raiden_perf.store.database import StoreMissingError
+from raiden_perf.store.schema import open_if_current
 
 
 def nightly(
@@ -44,7 +48,7 @@ def nightly(
     ] = None,
     filters: FilterOption = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show what would be created and run.")
+        bool, typer.Option("--dry-run", help="Show what would be created and run, and its cost.")
     ] = False,
     config: ConfigOption = None,
 ) -> None:
@@ -53,7 +57,8 @@ def nightly(
     request = NightlyRequest(suite=suite, pool=pool, build=build, filter=filters and tuple(filters))
     request = from_here(request)
     if dry_run:
-        _show_plan(settings, request)
+        with _history() as history:
+            _show_plan(settings, request, history)
         return
     started_at = now()
     with noting_loss(pool), open_store() as store, showing_progress():
@@ -70,7 +75,19 @@ def nightly(
     raise typer.Exit(outcome.status)
 
 
-def _show_plan(config: LoadedConfig, request: NightlyRequest) -> None:
+def _history() -> AbstractContextManager[Store | None]:
+    """The database, if it can be read as it is: a dry run neither makes nor upgrades one."""
+    try:
+        return open_if_current()
+    except StoreMissingError:
+        return nullcontext()
+    except StoreError as error:
+        stderr.print(f"warning: no estimate can come from the history: {error}")
+        return nullcontext()
+
+
+def _show_plan(config: LoadedConfig, request: NightlyRequest, history: Store | None) -> None:
+    estimates = {}
     for name, pool in config.select_pools(request.pool).items():
         cases = cases_of(config, name, request)
         sources = sources_of(pool, cases)
@@ -87,3 +104,10 @@ def _show_plan(config: LoadedConfig, request: NightlyRequest) -> None:
         for line in open_provider(pool).plan(lease):
             print(f"  {line}")
         stdout.print(plan_table(cases))
+        estimates[name] = estimate_night(history, name, pool, cases)
+        print(f"Estimate: {estimates[name]}")
+        if pool.confirm_budget_s:
+            reruns = Estimate(pool.confirm_budget_s, pool.chips, "if a figure is suspect")
+            print(f"Reruns add up to {reruns}")
+    for name, estimate in estimates.items():
+        require_within_cap(name, config.pools[name], estimate)

@@ -59,6 +59,8 @@ class PoolBase(WorkerSettings):
     capacity_timeout_s: Seconds = 1800
     #: When the watchdog may release the hosts, whatever the run is doing.
     lease_s: Seconds = 6 * 3600
+    #: The most chip-hours that one run may use.
+    max_chip_hours: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     #: The time for rerunning suspect cases; 0 turns that off.
     confirm_budget_s: float = Field(default=300, ge=0)
     #: When the watchdog reports that the pool has no fresh data.

@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, ValidationError
 
@@ -51,6 +51,19 @@ class PoolSettings(PoolBase):
         return PAIR
 
     @property
+    def chips(self) -> int:
+        """On all the hosts. A subclass with any has `chips_per_host`, as a field or a property."""
+        return len(self.members) * int(getattr(self, "chips_per_host", 0))
+
+    def require_chips_if_capped(self) -> Self:
+        if self.max_chip_hours is not None and not self.chips:
+            raise ValueError(
+                "max_chip_hours could never be reached, since the pool counts no chips; "
+                "an ssh pool needs chips_per_host, and lease_s limits any pool's time"
+            )
+        return self
+
+    @property
     def installed_source(self) -> str:
         """What an `installed` build is named after; empty where the hosts run this very package."""
         return ""
@@ -70,7 +83,7 @@ def _as_its_providers_class(value: Any) -> Any:
         raise ValueError(str(error)) from None
     value = {**value, "provider": name}
     try:
-        return kind.model_validate(value)
+        return kind.model_validate(value).require_chips_if_capped()
     except ValidationError as error:
         if all(detail["type"] != "extra_forbidden" for detail in error.errors()):
             raise

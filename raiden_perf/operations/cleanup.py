@@ -140,9 +140,10 @@ class Cleanup:
 
     def _close_if_overdue(self, run: Run) -> None:
         works = self._pool_runs(run.id)
-        overdue = [work for work in works if _is_overdue(work, run)]
-        for work in overdue:
-            note_abandoned(work, "its lease expired")
+        causes = [(work, _why_overdue(work, run)) for work in works]
+        overdue = [(work, cause) for work, cause in causes if cause]
+        for work, cause in overdue:
+            note_abandoned(work, cause)
             for lease in self._open_leases(run_id=run.id, pool=work.pool):
                 self._release(lease)
         if len(overdue) == len(works):
@@ -225,7 +226,9 @@ def note_abandoned(work: PoolRun, cause: str) -> None:
         work.fail(f"the run was abandoned: {cause}")
 
 
-def _is_overdue(work: PoolRun, run: Run) -> bool:
+def _why_overdue(work: PoolRun, run: Run) -> str:
     lease = work.find_lease()
     unleased_limit = run.started_at + timedelta(seconds=work.settings.lease_s)
-    return (lease.expires_at if lease else unleased_limit) <= now()
+    if (lease.expires_at if lease else unleased_limit) <= now():
+        return "its lease expired"
+    return hosts.over_cap(work, lease) if lease else ""

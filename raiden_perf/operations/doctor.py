@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Iterator
+from typing import Any
 
 from raiden_perf.clock import now
 from raiden_perf.errors import RaidenPerfError
@@ -58,7 +59,11 @@ def check_pool(
     if deployment is None and pool.is_billed:
         message = "not created: without the database or `owner`, the watchdog could not find them"
         return [("", Finding(check="hosts", level="error", message=message))]
-    changes = {"attempts": 1, "lease_s": min(pool.lease_s, _LEASE_S)}
+    changes: dict[str, Any] = {"attempts": 1, "lease_s": min(pool.lease_s, _LEASE_S)}
+    if pool.max_chip_hours is not None:
+        # The cap becomes a time, so that a whole night's estimate does not refuse a preflight.
+        changes["lease_s"] = min(changes["lease_s"], 3600 * pool.max_chip_hours / pool.chips)
+        changes["max_chip_hours"] = None
     if not pool.is_billed:
         changes["capacity_timeout_s"] = _BUSY_HOST_PATIENCE_S
     config = config.model_copy(update={"pools": {name: pool.model_copy(update=changes)}})

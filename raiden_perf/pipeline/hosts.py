@@ -48,7 +48,20 @@ def usable_lease(work: PoolRun) -> LeaseRecord:
             "raise the pool's lease_s if the suite needs longer",
             kind="timed_out",
         )
+    if cause := over_cap(work, record):
+        raise RunError(cause, kind="timed_out")
     return record
+
+
+def over_cap(work: PoolRun, record: LeaseRecord) -> str:
+    """Why the lease must end, if it has used all of the pool's chip-hours."""
+    cap = work.settings.max_chip_hours
+    if cap is None or record.state == "released" or _chip_hours(record) < cap:
+        return ""
+    return (
+        f"the run was cut short at its cap of {cap:g} chip-hours; "
+        "raise the pool's max_chip_hours, or measure less"
+    )
 
 
 def hold(work: PoolRun) -> Waiting | None:

@@ -29,6 +29,12 @@ from raiden_perf.pipeline.allowing import (
     require_allowed_suite,
     require_no_near_miss,
 )
+from raiden_perf.pipeline.estimating import (
+    Estimate,
+    estimate_build_check,
+    estimate_night,
+    require_within_cap,
+)
 from raiden_perf.pipeline.progress import log_progress
 from raiden_perf.pipeline.publishing import config_or_defaults, noting_loss, publish
 from raiden_perf.status import Concern, State, Status
@@ -197,6 +203,12 @@ class Planner:
             return str(error)
         return ""
 
+    def _estimate(self, name: str, cases: Sequence[Case]) -> Estimate:
+        pool = self.config.pools[name]
+        if isinstance(self.request, BuildCheckRequest):
+            return estimate_build_check(pool, self.request.budget_s)
+        return estimate_night(self.store, name, pool, cases)
+
     def assignment(self, run_id: str, name: str) -> Assignment:
         pool = self.config.pools[name]
         request = self.request
@@ -216,6 +228,8 @@ class Planner:
         cases: tuple[Case, ...] = ()
         try:
             cases = cases_of(self.config, name, request)
+            if pool.max_chip_hours is not None:
+                require_within_cap(name, pool, self._estimate(name, cases))
             builds = self.builds_of(name)
         except StoreError:
             raise

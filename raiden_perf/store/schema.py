@@ -60,6 +60,21 @@ def open_store(url: str | None = None, *, create: bool = True) -> Store:
     return store
 
 
+def open_if_current() -> Store:
+    """The deployment's database, for a caller that must not create or upgrade it."""
+    store = Store()
+    try:
+        revision = _stored_revision(store)
+        if revision is None:
+            raise StoreMissingError(f"there is no raiden-perf database at {store.name}")
+        if revision != revisions()[-1]:
+            raise StoreError(f"the database {store.name} is from another release of raiden-perf")
+    except BaseException:
+        store.close()
+        raise
+    return store
+
+
 def revisions() -> list[str]:
     """Oldest first. Read from the files' names, since importing Alembic is slow."""
     files = (bundled("migrations") / "versions").glob("[0-9]*.py")
