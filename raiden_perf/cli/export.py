@@ -18,6 +18,7 @@ from raiden_perf.importers.times import time_of_flag
 from raiden_perf.model.words import counted
 from raiden_perf.store import open_store
 from raiden_perf.store.export import pool_names, write_csv, write_jsonl
+from raiden_perf.store.series import matching_series
 
 
 def export(
@@ -34,6 +35,9 @@ def export(
     since: Annotated[
         str, typer.Option(metavar="DATE", help="Only measurements from this time on.")
     ] = "",
+    series: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="Only these series; may be repeated.")
+    ] = None,
 ) -> None:
     """Write the measurements as CSV, or as JSONL that imports back whole."""
     start = time_of_flag("--since", since, Options())
@@ -45,8 +49,9 @@ def export(
         pools = pool_names(connection)
         if pool and pool not in pools:
             raise UsageError(f"no measurement has the pool '{pool}'; {suggest(pool, pools - {''})}")
+        ids = list(matching_series(connection, series, pool).values()) if series else None
         with _output(out) if out else nullcontext(sys.stdout) as file:
-            count = write(connection, file, pool, start)
+            count = write(connection, file, pool, start, ids)
     if out:
         print(f"Wrote {counted(count, 'measurement')} to {out}.", file=sys.stderr)
 

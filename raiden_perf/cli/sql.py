@@ -1,5 +1,6 @@
 """`raiden-perf sql`."""
 
+import csv
 import itertools
 import json
 import math
@@ -16,6 +17,7 @@ from raiden_perf.cli.columns import print_columns
 from raiden_perf.cli.common import JsonOption
 from raiden_perf.errors import UsageError
 from raiden_perf.store import open_store
+from raiden_perf.store.export import csv_cell
 from raiden_perf.store.query import streaming
 
 MAX_QUERY_CHARS = 1_000_000
@@ -24,6 +26,7 @@ MAX_QUERY_CHARS = 1_000_000
 def sql(
     query: Annotated[str, typer.Argument(help="One statement; - reads it from standard input.")],
     as_json: JsonOption = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, numbers in full.")] = False,
     timeout_s: Annotated[
         float, typer.Option(min=0.001, max=86400, help="Give up after this long.")
     ] = 300,
@@ -32,6 +35,8 @@ def sql(
     ] = 10_000_000,
 ) -> None:
     """Run a read-only query, such as "SELECT * FROM v_latest"."""
+    if as_json and as_csv:
+        raise UsageError("choose one of --json and --csv")
     query = sys.stdin.read(MAX_QUERY_CHARS + 1) if query == "-" else query
     if len(query) > MAX_QUERY_CHARS:
         raise UsageError(f"the query has more than {MAX_QUERY_CHARS:,} characters")
@@ -41,6 +46,8 @@ def sql(
         rows = _at_most(max_rows, rows)
         if as_json:
             _print_objects(columns, rows)
+        elif as_csv:
+            _print_csv(columns, rows)
         else:
             print_columns(columns, ([_for_people(cell) for cell in row] for row in rows))
 
@@ -64,6 +71,13 @@ def _print_objects(columns: list[str], rows: Iterator[tuple[object, ...]]) -> No
         sys.stdout.write(opening + f"\n{text}".replace("\n", "\n  "))
         opening = ","
     print("[]" if opening == "[" else "\n]")
+
+
+def _print_csv(columns: list[str], rows: Iterator[tuple[object, ...]]) -> None:
+    writer = csv.writer(sys.stdout)
+    for row in itertools.chain([columns], rows):
+        cells = [_for_json(cell) for cell in row]
+        writer.writerow(csv_cell(json.dumps(c) if isinstance(c, dict | list) else c) for c in cells)
 
 
 def _for_json(value: object) -> object:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from collections.abc import Collection
 from dataclasses import asdict
 from datetime import datetime
 from typing import Any, TextIO
@@ -29,7 +30,11 @@ def pool_names(connection: sa.Connection) -> set[str]:
 
 
 def write_csv(
-    connection: sa.Connection, out: TextIO, pool: str | None = None, since: datetime | None = None
+    connection: sa.Connection,
+    out: TextIO,
+    pool: str | None = None,
+    since: datetime | None = None,
+    series_ids: Collection[int] | None = None,
 ) -> int:
     """Write the columns of `v_measurements`, and count the rows."""
     renamed = {"series": series.c.name, "run_kind": measurements.c.kind}
@@ -37,27 +42,31 @@ def write_csv(
     query = (
         sa.select(*(columns[name] for name in _CSV_COLUMNS))
         .select_from(measurements.join(series).outerjoin(software))
-        .where(*_conditions(pool, since))
+        .where(*_conditions(pool, since, series_ids))
         .order_by(measurements.c.id)
         .execution_options(yield_per=1000)
     )
     writer, count = csv.writer(out), 0
     writer.writerow(_CSV_COLUMNS)
     for row in connection.execute(query):
-        writer.writerow(map(_csv_cell, row))
+        writer.writerow(map(csv_cell, row))
         count += 1
     return count
 
 
 def write_jsonl(
-    connection: sa.Connection, out: TextIO, pool: str | None = None, since: datetime | None = None
+    connection: sa.Connection,
+    out: TextIO,
+    pool: str | None = None,
+    since: datetime | None = None,
+    series_ids: Collection[int] | None = None,
 ) -> int:
     """Write a line for each measurement, and count them."""
     floors = dict(connection.execute(sa.select(series.c.id, series.c.floor)).all())
     runs: dict[str, dict[str, Any]] = {}
     written_environments: set[str | None] = {None}
     count = 0
-    for stored in stream_results(connection, *_conditions(pool, since)):
+    for stored in stream_results(connection, *_conditions(pool, since, series_ids)):
         batch = stored.batch
         if batch.run_id not in runs and (run := get_run(connection, batch.run_id)):
             runs[run.id] = {key: value for key, value in asdict(run).items() if key != "id"}
@@ -83,12 +92,15 @@ def write_jsonl(
     return count
 
 
-def _conditions(pool: str | None, since: datetime | None) -> list[sa.ColumnElement[bool]]:
+def _conditions(
+    pool: str | None, since: datetime | None, series_ids: Collection[int] | None
+) -> list[sa.ColumnElement[bool]]:
     in_pool = [] if pool is None else [series.c.pool == pool]
-    return [*in_pool, *([measurements.c.measured_at >= since] if since else [])]
+    in_series = [] if series_ids is None else [series.c.id.in_(series_ids)]
+    return [*in_pool, *in_series, *([measurements.c.measured_at >= since] if since else [])]
 
 
-def _csv_cell(value: object) -> object:
+def csv_cell(value: object) -> object:
     if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
         # A spreadsheet would run it.
         return f"'{value}"

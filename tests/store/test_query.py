@@ -132,3 +132,28 @@ def test_ctrl_c_is_not_taken_for_a_slow_query(sqlite_store):
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, before)
     assert (done.returncode, done.stderr.strip()) == (130, "")
+
+
+def test_csv_is_the_same_on_every_database_and_runs_no_formula(store):
+    store_night(store, 0, [result(case_name='=1,"a"\nb', value=-1234567.890625)])
+    query = (
+        'SELECT case_name AS "@name", value, verified, measured_at, NULL AS no FROM v_measurements'
+    )
+    assert cli("sql", "--csv", query).stdout == (
+        "'@name,value,verified,measured_at,no\r\n"
+        '"\'=1,""a""\nb",-1234567.890625,true,2025-01-01T02:00:00+00:00,\r\n'
+    )
+    assert cli("sql", "--csv", "SELECT pool FROM v_alerts").stdout == "pool\r\n"
+    assert cli("sql", "--csv", "--json", "SELECT 1").returncode == 2
+
+
+def test_an_export_can_be_of_some_series(sqlite_store):
+    results = [result(case_name=name) for name in ("a[1]", "a1", "b")]
+    store_night(sqlite_store, 0, results)
+
+    def exported(*patterns):
+        answer = cli("export", "--format", "jsonl", *(f"--series={each}" for each in patterns))
+        return [json.loads(line)["case_name"] for line in answer.stdout.splitlines()]
+
+    assert exported(results[0].series_key("local").name, "dma/b/*") == ["a[1]", "b"]
+    assert "no series matches 'c*'" in cli("export", "--series", "c*").stderr
