@@ -12,7 +12,8 @@ import sqlalchemy as sa
 
 from raiden_perf.regression.memory import Alert
 from raiden_perf.regression.scale import change_pct
-from raiden_perf.store.alerts import AlertRow, save_alert
+from raiden_perf.store.alerts import AlertRow, read_alerts, save_alert
+from raiden_perf.store.retirement import retired_through
 from raiden_perf.store.verdicts import cleared_night, read_measurements
 
 
@@ -20,7 +21,7 @@ class AlertLife(NamedTuple):
     """An alert of the detector, and how it ended."""
 
     alert: Alert
-    state: Literal["open", "recovered", "accepted"] = "open"
+    state: Literal["open", "recovered", "accepted", "retired"] = "open"
     closed_at: datetime | None = None
 
 
@@ -31,6 +32,14 @@ def record_alerts(
     stored: Sequence[AlertRow],
 ) -> None:
     """Make the stored alerts of a series say what the detector says. The rest are withdrawn."""
+    if lives:
+        # The detector knows nothing of retirement, so to it these alerts are still open.
+        stored = [*stored, *read_alerts(connection, series_ids=[series_id], state="retired")]
+        if through := retired_through(connection, series_id):
+            lives = [
+                life if life.closed_at else AlertLife(life.alert, "retired", through)
+                for life in lives
+            ]
     wanted = [_columns(connection, series_id, life) for life in lives]
     exact = {alert.first_bad_id: alert for alert in stored}
     matches = [exact.pop(columns["first_bad_id"], None) for columns in wanted]

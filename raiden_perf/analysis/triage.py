@@ -2,6 +2,7 @@
 
 import getpass
 import os
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import sqlalchemy as sa
@@ -32,7 +33,9 @@ def find_alerts(connection: sa.Connection, number: int, *, incident: bool) -> li
     return found
 
 
-def accept(store: Store, limits: Limits, number: int, reason: str, *, incident: bool) -> list[int]:
+def accept(
+    store: Store, limits: Limits, number: int, reason: str, *, incident: bool, author: str = ""
+) -> list[int]:
     """Take the level that an alert's series stands at as its new baseline."""
     with store.write() as connection:
         alerts = _open_alerts(connection, number, incident=incident)
@@ -40,18 +43,21 @@ def accept(store: Store, limits: Limits, number: int, reason: str, *, incident: 
         for alert in alerts:
             newest = verdicts.nights_before(connection, alert.series_id, None, 1)[0]
             about = {"alert_id": alert.id, "until": newest.measured_at}
-            decisions.append(_decide(connection, "accept", reason, **about))
+            decisions.append(_decide(connection, "accept", reason, author, **about))
         affected = _forget(connection, _series_of(connection, alerts))
     judge_series(store, limits, affected)
     return decisions
 
 
-def mute(store: Store, number: int, until: datetime, reason: str, *, incident: bool) -> list[int]:
+def mute(
+    store: Store, number: int, until: datetime, reason: str, *, incident: bool, author: str = ""
+) -> list[int]:
     """Keep an open alert from failing nights and sending messages, for a while."""
     with store.write() as connection:
         decisions = []
         for alert in _open_alerts(connection, number, incident=incident):
-            decisions.append(_decide(connection, "mute", reason, alert_id=alert.id, until=until))
+            about = {"alert_id": alert.id, "until": until}
+            decisions.append(_decide(connection, "mute", reason, author, **about))
             _apply_mutes(connection, alert.id)
     return decisions
 
@@ -87,25 +93,35 @@ def accept_series(store: Store, run_id: str, reason: str, *, keep_old: bool) -> 
         return _decide(connection, action, reason, run_id=run_id)
 
 
-def undo(store: Store, limits: Limits, number: int, reason: str) -> None:
-    """Take a decision back."""
+def undo(
+    store: Store, limits: Limits, numbers: int | Sequence[int], reason: str, *, author: str = ""
+) -> None:
+    """Take decisions back: all of them, or if one is refused, none."""
     with store.write() as connection:
-        found = read_decisions(connection, id=number) if 0 < number <= _LARGEST_ID else []
-        if not found:
-            raise UsageError(f"there is no decision {number}; `raiden-perf alerts log` lists them")
-        decision = found[0]
-        if decision.undone_at:
-            raise UsageError(f"decision {number} is already undone")
-        mark_undone(connection, number, _author(), _checked(reason), datetime.now(UTC))
-        affected: list[SeriesRow] = []
-        if decision.action == "exclude":
-            affected = verdicts.series_in(connection, decision.run_id, None)
-        elif decision.action == "accept":
-            affected = _series_of(connection, read_alerts(connection, id=decision.alert_id))
-        elif decision.alert_id is not None:
-            _apply_mutes(connection, decision.alert_id)
+        ids: set[int] = set()
+        for number in dict.fromkeys([numbers] if isinstance(numbers, int) else numbers):
+            ids |= {row.id for row in _undo(connection, number, reason, author or current_user())}
+        affected = [row for row in verdicts.series_in(connection, None, None) if row.id in ids]
         _forget(connection, affected)
     judge_series(store, limits, affected)
+
+
+def _undo(connection: sa.Connection, number: int, reason: str, author: str) -> list[SeriesRow]:
+    """Returns the series that must be judged afresh."""
+    found = read_decisions(connection, id=number) if 0 < number <= _LARGEST_ID else []
+    if not found:
+        raise UsageError(f"there is no decision {number}; `raiden-perf alerts log` lists them")
+    decision = found[0]
+    if decision.undone_at:
+        raise UsageError(f"decision {number} is already undone")
+    mark_undone(connection, number, author, checked_reason(reason), datetime.now(UTC))
+    if decision.action == "exclude":
+        return verdicts.series_in(connection, decision.run_id, None)
+    if decision.action == "accept":
+        return _series_of(connection, read_alerts(connection, id=decision.alert_id))
+    if decision.alert_id is not None:
+        _apply_mutes(connection, decision.alert_id)
+    return []
 
 
 def _open_alerts(connection: sa.Connection, number: int, *, incident: bool) -> list[AlertRow]:
@@ -116,9 +132,11 @@ def _open_alerts(connection: sa.Connection, number: int, *, incident: bool) -> l
     raise UsageError(f"{what}, not open")
 
 
-def _decide(connection: sa.Connection, action: Action, reason: str, **about: object) -> int:
-    signed = {"reason": _checked(reason), "author": _author(), "created_at": datetime.now(UTC)}
-    return add_decision(connection, action=action, **signed, **about)
+def _decide(
+    connection: sa.Connection, action: Action, reason: str, author: str = "", **about: object
+) -> int:
+    signed = {"reason": checked_reason(reason), "author": author or current_user()}
+    return add_decision(connection, action=action, created_at=datetime.now(UTC), **signed, **about)
 
 
 def _apply_mutes(connection: sa.Connection, alert_id: int) -> None:
@@ -137,13 +155,13 @@ def _forget(connection: sa.Connection, affected: list[SeriesRow]) -> list[Series
     return affected
 
 
-def _checked(reason: str) -> str:
+def checked_reason(reason: str) -> str:
     if not reason.strip():
         raise UsageError("--reason is empty; say why, for whoever reads the log later")
     return reason.strip()
 
 
-def _author() -> str:
+def current_user() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):

@@ -83,7 +83,8 @@ def print_details(details: AlertDetails) -> None:
 
 
 def decision_cells(decision: Decision) -> list[str]:
-    what = f"{decision.action} {decision.run_id or f'alert {decision.alert_id}'}"
+    alert = f"alert {decision.alert_id}" if decision.alert_id else "a deleted alert"
+    what = f"{decision.action} {decision.run_id or alert}"
     if decision.action == "mute":
         what += f" until {when(decision.until)}"
     undone = f"(undone {when(decision.undone_at)} by {decision.undone_by}: {decision.undo_reason})"

@@ -2,9 +2,8 @@
 
 import contextlib
 import dataclasses
-import re
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -18,6 +17,7 @@ from raiden_perf.cli.common import ConfigOption, JsonOption, print_json
 from raiden_perf.errors import UsageError
 from raiden_perf.model.config import load_config
 from raiden_perf.model.limits import Limits
+from raiden_perf.model.spans import parse_span
 from raiden_perf.pipeline.publishing import config_or_defaults, publish
 from raiden_perf.store import Store, open_store
 from raiden_perf.store.alerts import read_alerts
@@ -31,8 +31,6 @@ ReasonOption = Annotated[str, typer.Option(help="Why, for whoever reads the log 
 IncidentOption = Annotated[
     bool, typer.Option("--incident", help="The number is an incident's: act on its open alerts.")
 ]
-
-_SPANS = {"h": timedelta(hours=1), "d": timedelta(days=1), "w": timedelta(weeks=1)}
 
 
 @app.callback(invoke_without_command=True)
@@ -94,10 +92,7 @@ def mute(
     config: ConfigOption = None,
 ) -> None:
     """Keep an alert from failing nights for a while. It stays open."""
-    match = re.fullmatch(r"([1-9][0-9]{0,3}) ?([hdw])", span.strip().lower())
-    if not match:
-        raise UsageError(f"--for is hours, days or weeks, as 12h, 7d or 2w, not {span!r}")
-    until = datetime.now(UTC) + int(match[1]) * _SPANS[match[2]]
+    until = datetime.now(UTC) + parse_span("--for", span)
     # An alert can be muted while the configuration has a mistake.
     settings = load_config(config) if config else config_or_defaults()
     with open_store() as store:
@@ -134,14 +129,14 @@ def accept_series(
 
 @app.command()
 def undo(
-    number: Annotated[int, typer.Argument(metavar="DECISION")],
+    numbers: Annotated[list[int], typer.Argument(metavar="DECISION...")],
     reason: ReasonOption,
     config: ConfigOption = None,
 ) -> None:
-    """Take back a decision."""
+    """Take back decisions."""
     with _deciding(config) as (store, limits):
-        triage.undo(store, limits, number, reason)
-    print(f"Undid decision {number}.")
+        triage.undo(store, limits, numbers, reason)
+    print(f"Undid decision{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers))}.")
 
 
 @app.command()

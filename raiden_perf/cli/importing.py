@@ -143,6 +143,7 @@ def _print_report(source: Source, digest: Digest, written: Written | None) -> No
         line += f"; added {written.added} ({written.new_series} new series)"
         line += f", replaced {written.replaced}" if written.replaced else ""
         line += f", {unchanged} already stored" if unchanged else ""
+        line += f"; {written.renamed_series} series renamed since" if written.renamed_series else ""
     print(printable(line))
     for note in source.notes:
         print(printable(f"  note: {note}"))

@@ -1,7 +1,9 @@
 """What makes two measurements comparable."""
 
-from urllib.parse import quote
+import re
+from urllib.parse import quote, unquote
 
+from raiden_perf.errors import UsageError
 from raiden_perf.model.base import Model
 
 #: The metric of a slot whose figures are known only once its case has run.
@@ -47,3 +49,21 @@ class SeriesKey(Slot):
         special = {"": "-", "-": "%2D"}
         escaped = [special.get(part) or quote(part, safe=" +:()") for part in (*rest, *place)]
         return "/".join([self.benchmark, self.case_name, *escaped, f"v{self.method_version}"])
+
+    @classmethod
+    def from_name(cls, name: str) -> "SeriesKey":
+        fields = list(cls.model_fields)
+        benchmark, _, rest = name.partition("/")
+        case_name, *parts = rest.rsplit("/", len(fields) - 2)
+        is_whole = name.isprintable() and len(parts) == len(fields) - 2
+        if is_whole and re.fullmatch("v[1-9][0-9]{0,5}", parts[-1]):
+            plain = ["" if part == "-" else unquote(part) for part in parts[:-1]]
+            values = (benchmark, case_name, *plain, int(parts[-1][1:]))
+            key = cls.model_validate(dict(zip(fields, values, strict=True)))
+            if benchmark and key.metric and key.name == name:
+                return key
+        form = "/".join(field.removesuffix("_name").upper() for field in fields[:-1])
+        raise UsageError(
+            f"a series' name is {form}/v1, with - for an empty part and others percent-encoded "
+            f"as v_measurements has them, not '{name}'"
+        )

@@ -9,7 +9,7 @@ from raiden_perf.store.alerts import IncidentAlert, IncidentRow, incident_alerts
 
 Alert = IncidentAlert
 
-_ALERT_STATES = ("open", "muted", "recovered", "accepted", "withdrawn")
+_ALERT_STATES = ("open", "muted", "accepted", "retired", "recovered", "withdrawn")
 _CAUSES = {
     "build": "build",
     "dependency": "dependency",

@@ -102,6 +102,13 @@ class Store:
         with self._connection() as connection:
             self._run(connection, "PRAGMA query_only = OFF", "PRAGMA journal_mode = WAL")
 
+    def compact(self) -> None:
+        """Give an SQLite file's free space back to the disk. PostgreSQL reuses it by itself."""
+        if self.path:
+            with self._connection() as connection:
+                steps = ("PRAGMA query_only = OFF", "VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)")
+                self._run(connection, *steps)
+
     def close(self) -> None:
         self._engine.dispose()
 

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from raiden_perf.model.limits import NOISY_PCT
 from raiden_perf.model.results import Better
 from raiden_perf.model.runs import SUITE_IN_USE, Arm, MeasurementKind, Run
+from raiden_perf.store.retirement import IS_RETIRED
 from raiden_perf.store.rows import SlotRow
 from raiden_perf.store.runs import verifies
 from raiden_perf.store.statements import fetch, select_fields
@@ -141,7 +142,7 @@ def latest_imports(connection: sa.Connection) -> list[Figure]:
         .limit(1)
     )
     ids = sa.select(newest.scalar_subquery()).select_from(each)
-    query = _select_figures(connection).where(measurements.c.id.in_(ids))
+    query = _select_figures(connection).where(measurements.c.id.in_(ids), ~IS_RETIRED)
     return [figure for figure in fetch(connection, Figure, query) if figure.kind == "import"]
 
 
@@ -187,7 +188,7 @@ def series_of_night_before(connection: sa.Connection, run: Run, pool: str) -> se
     own_suite = earlier.where(runs.c.id.not_in(part.where(assignments.c.named_suite != "")))
     own_suite = own_suite.where(runs.c.started_at > run.started_at - SUITE_IN_USE)
     before = connection.scalar(own_suite.limit(1)) or connection.scalar(earlier.limit(1))
-    return set(connection.scalars(names.where(_measured_in(before))))
+    return set(connection.scalars(names.where(_measured_in(before), ~IS_RETIRED)))
 
 
 def _measured_in(run_id: object) -> sa.ColumnElement[bool]:

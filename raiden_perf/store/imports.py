@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,6 +15,8 @@ from raiden_perf.store.rows import NO_DETAILS, software_row, trial_fields
 from raiden_perf.store.statements import conflict_aware_insert, insert_new, upsert
 from raiden_perf.store.tables.telemetry import (
     environments,
+    former_names,
+    imports,
     measurement_details,
     measurements,
     runs,
@@ -32,6 +35,8 @@ class Written:
     new_series: int = 0
     added: int = 0
     replaced: int = 0
+    #: Series that the file calls by the names they had before a rename.
+    renamed_series: int = 0
 
 
 #: For each series whose unit was replaced: the old unit, and the keys of the values still in it.
@@ -52,7 +57,7 @@ def store_records(
         remaining = iter(records)
         while chunk := list(itertools.islice(remaining, _CHUNK_RECORDS)):
             writer.write(chunk)
-        written[name] = writer.written
+        written[name] = writer.finish()
     for name, (unit, keys) in old_units.items():
         if keys:
             raise UsageError(
@@ -70,6 +75,13 @@ class _Writer:
         self._connection, self._source, self._replace = connection, source, replace
         self._old_units = old_units
         self._series_ids: dict[str, int] = {}
+        record = imports.insert().values(file=source, imported_at=datetime.now(UTC))
+        self._import_id = connection.scalar(record.returning(imports.c.id))
+
+    def finish(self) -> Written:
+        if not (self.written.added or self.written.replaced):
+            self._connection.execute(imports.delete().filter_by(id=self._import_id))
+        return self.written
 
     def write(self, chunk: list[ImportedValue]) -> None:
         self._write_series(chunk)
@@ -133,6 +145,7 @@ class _Writer:
             "uses_build": record.uses_build,
             **trial_fields(record.trial),
             "judged": False,
+            "import_id": self._import_id,
             **{f"{hop}_busy_ns": busy_ns.get(hop) for hop in HOPS},
         }
 
@@ -149,11 +162,14 @@ class _Writer:
         if not unseen:
             return
         columns = series.c["id", "name", "unit", "better", "floor"]
-        for old in self._connection.execute(
-            sa.select(*columns).where(series.c.name.in_(unseen))
-        ).all():
-            self._reconcile(old, unseen.pop(old.name))
-            self._series_ids[old.name] = old.id
+        formerly = sa.select(former_names.c.name, *series.c["id", "unit", "better", "floor"])
+        formerly = formerly.join_from(former_names, series)
+        for query in (sa.select(*columns), formerly):
+            found = self._connection.execute(query.where(query.selected_columns.name.in_(unseen)))
+            for old in found.all():
+                self._reconcile(old, unseen.pop(old.name))
+                self._series_ids[old.name] = old.id
+                self.written.renamed_series += query is formerly
         if rows := [_series_row(record.series) for record in unseen.values()]:
             added = self._connection.execute(series.insert().returning(*columns), rows)
             self._series_ids.update({row.name: row.id for row in added})

@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from raiden_perf.model.results import Result
 from raiden_perf.model.series import ANY_METRIC, Slot
+from raiden_perf.store.retirement import IS_RETIRED
 from raiden_perf.store.rows import Batch, in_batch, series_row
 from raiden_perf.store.runs import is_declared, plan_slots
 from raiden_perf.store.tables.judgement import triage
@@ -93,6 +94,7 @@ def _metrics_of_last_night(batch: Batch, whole: Slot) -> sa.Select[str]:
     accepted = sa.select(triage.c.run_id).filter_by(action="accept_series", undone_at=None)
     is_owed = (measurements.c.status == "ok") | measurements.c.run_id.not_in(accepted)
     query = query.where(*_of_case(batch.pool, whole), series.c.metric != ANY_METRIC, is_owed)
+    query = query.where(~IS_RETIRED)
     return query.where(
         measurements.c.kind == "nightly", measurements.c.run_id == newest.scalar_subquery()
     )

@@ -6,6 +6,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
+from raiden_perf.store.retirement import IS_RETIRED
 from raiden_perf.store.statements import Rows, fetch, select_fields, upsert
 from raiden_perf.store.tables.judgement import confirmations, detector_states, triage, verdicts
 from raiden_perf.store.tables.telemetry import (
@@ -169,6 +170,7 @@ def newest_results(connection: sa.Connection) -> list[NewestResult]:
         select_fields(NewestResult, result, verdicts, series=series.c.name, reason=reason)
         .join_from(series, result, result.c.id == newest)
         .outerjoin(verdicts, verdicts.c.measurement_id == result.c.id)
+        .where(~IS_RETIRED)
         .order_by(series.c.name)
     )
     return fetch(connection, NewestResult, query)
