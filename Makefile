@@ -37,4 +37,4 @@ setup: .venv/installed native
 		-C wheel.cmake=false -C editable.mode=inplace --editable ".[dev]"
 	touch $@
 
-include native/checks.mk tests/xla.mk tests/tpu.mk tests/airflow.mk
+include native/checks.mk tests/xla.mk tests/tpu.mk tests/python312.mk tests/airflow.mk

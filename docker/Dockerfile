@@ -4,8 +4,8 @@
 #   worker-torch  the worker with PyTorch
 #   airflow       Airflow with the DAGs and every provider
 
-# Any Debian image with Python 3.11 or later and its venv module.
-ARG BASE=docker.io/library/python:3.11-slim-bookworm
+# Any Debian image with Python 3.11 or later and its venv module. TPU Sync needs 3.12.
+ARG BASE=docker.io/library/python:3.12-slim-bookworm
 
 FROM ${BASE} AS python
 RUN python3 -m venv /opt/venv && useradd --uid 10001 --user-group --create-home raiden

@@ -6,6 +6,10 @@ import os
 from pathlib import Path
 
 PACKAGE_DIR = Path(__file__).parent
+#: In a wheel, the folder that holds what a checkout has at its root to compile the engine from.
+ENGINE_SOURCE_DIR = "engine_source"
+#: A host that compiled the engine for itself keeps the pipeline's module under this name.
+SHIPPED_ENGINE_FILE = "_native.shipped"
 _MEASURING = ("bench", "benchmarks", "coordination", "devices", "engines", "stats", "timing")
 
 
@@ -32,5 +36,6 @@ def home_dir() -> Path:
 def measuring_code_digest() -> str:
     """Of the code that measures, so that a change to the dashboard is not a new build."""
     files = [path for name in _MEASURING for path in (PACKAGE_DIR / name).rglob("*.py")]
-    files += PACKAGE_DIR.glob("_native*.so")
+    # Two compilations of one source may differ, and each night's hosts may be new.
+    files += list(PACKAGE_DIR.glob(SHIPPED_ENGINE_FILE)) or PACKAGE_DIR.glob("_native*.so")
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files))).hexdigest()

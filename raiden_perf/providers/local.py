@@ -8,18 +8,17 @@ from typing import Any, Literal
 
 from raiden_perf.model.builds import Build
 from raiden_perf.model.members import Member
-from raiden_perf.model.providers import PoolSettings
 from raiden_perf.providers.agent_provider import StandingProvider
 from raiden_perf.providers.base import Lease, Provider, UnreachableError
 from raiden_perf.providers.host import AGENT_ARGUMENTS, CALL_TIMEOUT_S, Host
-from raiden_perf.providers.install_plan import plan_install
+from raiden_perf.providers.install_plan import InstallingPool, plan_install
 from raiden_perf.resources import PACKAGE_DIR, home_dir
 
 #: The pipeline's own settings hold passwords, and a build under test has no use for them.
 PRIVATE_VARIABLES = ("AIRFLOW", "_AIRFLOW", "RAIDEN_PERF_")
 
 
-class LocalPool(PoolSettings):
+class LocalPool(InstallingPool):
     """Two processes on this machine."""
 
     is_billed = False
@@ -52,6 +51,7 @@ class LocalHost(Host):
 
 class LocalProvider(StandingProvider):
     def __init__(self, pool: LocalPool) -> None:
+        self._dependencies = pool.build_dependencies
         self._here = LocalHost("this machine", "127.0.0.1", str(home_dir() / "workers"))
         super().__init__(
             dict.fromkeys(pool.members, self._here), pool.env, control_port=0, chips_each=0
@@ -64,4 +64,10 @@ class LocalProvider(StandingProvider):
         # A checkout may be importable only as the current folder, which a worker does not share.
         is_checkout = (PACKAGE_DIR.parent / "pyproject.toml").exists()
         checkout = str(PACKAGE_DIR.parent) if is_checkout else ""
-        return plan_install(build, sys.executable, install_worker=False, checkout=checkout)
+        return plan_install(
+            build,
+            sys.executable,
+            install_worker=False,
+            checkout=checkout,
+            dependencies=self._dependencies,
+        )

@@ -4,8 +4,6 @@ import base64
 import hashlib
 import io
 import shutil
-import sys
-import sysconfig
 import time
 import zipfile
 from importlib import metadata
@@ -15,16 +13,15 @@ from pathlib import Path
 
 from raiden_perf import __version__
 from raiden_perf.files import write_atomically
-from raiden_perf.resources import PACKAGE_DIR, home_dir
+from raiden_perf.resources import ENGINE_SOURCE_DIR, PACKAGE_DIR, home_dir
 
 KEPT_S = 24 * 3600
 
 
 def pack_own_wheel() -> Path:
     """Pack the files that are running now. The same files always give the same bytes."""
-    python = f"cp{sys.version_info.major}{sys.version_info.minor}"
-    platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-    tag = f"{python}-{python}-{platform}"
+    # Any host may install it, since one that cannot load the engine compiles its own.
+    tag = "py3-none-any"
     info = f"raiden_perf-{__version__}.dist-info"
     files = _package_files()
     files[f"{info}/METADATA"] = (
@@ -59,7 +56,18 @@ def _package_files() -> dict[str, bytes]:
     engine = find_spec("raiden_perf._native")
     if engine and engine.origin and engine.origin.endswith(tuple(EXTENSION_SUFFIXES)):
         paths[Path(engine.origin).name] = Path(engine.origin)
+    paths |= {f"{ENGINE_SOURCE_DIR}/{name}": path for name, path in _engine_sources().items()}
     return {f"raiden_perf/{name}": paths[name].read_bytes() for name in sorted(paths)}
+
+
+def _engine_sources() -> dict[str, Path]:
+    """A project that pip can build."""
+    root = PACKAGE_DIR / ENGINE_SOURCE_DIR
+    root = root if root.is_dir() else PACKAGE_DIR.parent
+    patterns = ("CMakeLists.txt", "native/CMakeLists.txt", "native/*/*.cc", "native/*/*.h")
+    paths = (path for each in patterns for path in root.glob(each) if path.parent.name != "tests")
+    named = {path.relative_to(root).as_posix(): path for path in paths}
+    return named | {"pyproject.toml": root / "native" / "engine.pyproject.toml"}
 
 
 def _entry_points() -> bytes:

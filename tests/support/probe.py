@@ -24,11 +24,22 @@ __all__ = [
 ]
 
 
-def wheel_build(folder, version="7.0", name="raiden_perf", files=None, tag="py3-none-any"):
+def wheel_build(
+    folder,
+    version="7.0",
+    name="raiden_perf",
+    files=None,
+    tag="py3-none-any",
+    requires=(),
+    python="",
+):
     info = f"{name}-{version}.dist-info"
+    headers = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    headers += [f"Requires-Dist: {each}" for each in requires]
+    headers += [f"Requires-Python: {python}"] if python else []
     files = {
         **(files or probe_files(version)),
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        f"{info}/METADATA": "\n".join(headers) + "\n",
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
         f"{info}/RECORD": "",
     }

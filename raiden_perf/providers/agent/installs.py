@@ -1,23 +1,26 @@
 """Installing builds beside a pool's Python, which is never changed.
 
-Each package goes alone into a folder of its own that leads the worker's path, so that it sees
-the pool's frameworks and several builds can take turns on one lease.
+Each package goes alone into a folder of its own that leads the worker's path, so that several
+builds can take turns on one lease. What it requires and the pool's Python lacks goes into a
+"runtime", an environment on top of that Python, which builds with the same requirements share.
 """
 
 from __future__ import annotations
 
 import contextlib
+import email
 import hashlib
+import json
 import os
 import re
 import shutil
-import subprocess
-import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+import zipfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from .commands import CommandError, Commands
 from .files import AgentError, BuildFaultError, locked
 
 KEPT_INSTALLS = 16
@@ -25,25 +28,40 @@ KEPT_INSTALLS = 16
 KEPT_AT_LEAST_S = 24 * 3600
 DONE_MARK = ".installed"
 FULL_DISK_BYTES = 64 << 20
+OLDEST_PYTHON = (3, 11)
+#: These two are as in `resources`, which the agent cannot import.
+ENGINE_SOURCE_DIR = "engine_source"
+SHIPPED_ENGINE_FILE = "_native.shipped"
 
-#: Runs pip, or the copy that Python carries for environments that were made without one.
-RUN_PIP = """
-import glob, importlib.util, runpy, sys
-if not importlib.util.find_spec("pip"):
-    bundle = importlib.util.find_spec("ensurepip")
-    found = glob.glob(bundle.submodule_search_locations[0] + "/_bundled/pip*") if bundle else []
-    sys.path[:0] = found or sys.exit("ERROR: " + sys.executable + " has no pip; install it")
-runpy.run_module("pip", run_name="__main__")
+DESCRIBE_PYTHON = """
+import glob, json, os, site, sys
+sites = site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)
+infos = [i for p in sys.path if p for i in glob.glob(os.path.join(glob.escape(p), "*-info"))]
+print(json.dumps({"sites": sites, "packages": sorted(infos)}))
+"""
+LOADS_ENGINE = """
+import sys
+sys.path.insert(0, sys.argv[1])
+try:
+    import _native
+except ModuleNotFoundError:
+    print("it is for another Python or processor")
+except ImportError as error:
+    print(error)
 """
 
-LIST_SITES = "import site; print(*site.getsitepackages(), site.getusersitepackages(), sep=':')"
+Package = dict[str, Any]
 
 
-class CommandError(AgentError):
-    """A command ended with an error."""
+class Needs(NamedTuple):
+    """The requirements of a build, and those of the worker that runs it."""
+
+    declared: list[str]
+    workers: list[str]
+    may_install: bool
 
 
-def wheel_path(work_dir: Path, package: dict[str, Any]) -> Path:
+def wheel_path(work_dir: Path, package: Package) -> Path:
     """Where an uploaded wheel is kept."""
     return work_dir / "builds" / f"wheel-{package['revision'][:32]}" / str(package["file"])
 
@@ -51,15 +69,17 @@ def wheel_path(work_dir: Path, package: dict[str, Any]) -> Path:
 def install(work_dir: Path, plan: dict[str, Any], env: dict[str, str]) -> tuple[str, list[Path]]:
     """Carry out a plan; give the Python to run and the folders that lead its path."""
     with locked(work_dir / "builds"):
-        installer = Installer(work_dir, env)
+        installer = Installer(work_dir, Commands(env))
         if plan["setup"]:
             installer.set_up(plan["setup"])
         python = installer.find_python(plan["python"])
-        folders = [installer.package(python, plan["build"])] if plan["build"] else []
-        if plan["worker"] and not (plan["prefer_own_worker"] and installer.has_worker(python)):
-            if not any((folder / "raiden_perf").is_dir() for folder in folders):
-                folders.append(installer.worker(python, plan["worker"]))
-            python = installer.runtime(python, folders[-1] / "raiden_perf/worker-requirements.txt")
+        worker = plan["worker"]
+        if worker and plan["prefer_own_worker"] and installer.has_worker(python):
+            worker = None
+        if plan["build"] or worker:
+            python, folders = installer.carry_out(plan, python, worker)
+        else:
+            folders = []
         _forget_old(work_dir / "builds")
     return python, folders
 
@@ -69,7 +89,7 @@ def check_imports(python: str, folders: list[Path], env: dict[str, str]) -> None
     for folder in folders:
         for own in folder.glob("*/__init__.py"):
             code = f"import importlib.util as u; print(u.find_spec({own.parent.name!r}).origin)"
-            if (found := _ask(python, code, env)) != str(own):
+            if (found := Commands(env).ask(python, code)) != str(own):
                 raise AgentError(f"{python} would load {found} instead of the build's {own}")
 
 
@@ -79,62 +99,149 @@ def packages_in(folders: list[Path]) -> dict[str, str]:
 
 
 class Installer:
-    def __init__(self, work_dir: Path, env: dict[str, str]) -> None:
+    def __init__(self, work_dir: Path, commands: Commands) -> None:
         self.work_dir = work_dir
-        self.env = {**env, "GIT_TERMINAL_PROMPT": "0"}
+        self.commands = commands
 
     def set_up(self, script: str) -> None:
-        self._once("setup", script, lambda _: self._run("the pool's setup", "sh", "-ec", script))
+        run = self.commands.run
+        self._once("setup", script, lambda _: run("the pool's setup", "sh", "-ec", script))
 
     def find_python(self, name: str) -> str:
-        found = shutil.which(Path(name).expanduser(), path=self.env.get("PATH"))
+        found = shutil.which(Path(name).expanduser(), path=self.commands.env.get("PATH"))
         if not found:
             raise AgentError(f"there is no Python at {name}")
         return str(found)
 
     def has_worker(self, python: str) -> bool:
         probe = "import importlib.util as u; print(bool(u.find_spec('raiden_perf')))"
-        return _ask(python, probe, self.env) == "True"
+        return self.commands.ask(python, probe) == "True"
 
-    def package(self, python: str, package: dict[str, Any]) -> Path:
-        def fill(folder: Path) -> None:
-            if package["kind"] == "git":
-                source = self._check_out(package, folder / "source")
-            else:
-                source = wheel_path(self.work_dir, package)
-            offline = ["--no-index"] if package["kind"] == "wheel" else []
-            with _blaming_the_build(folder):
-                self._pip(python, "--no-deps", *offline, "--target", folder / "site", source)
-            (folder / "site" / "sitecustomize.py").write_text(package["sitecustomize"], "utf-8")
-            shutil.rmtree(folder / "source", ignore_errors=True)
+    def carry_out(
+        self, plan: dict[str, Any], python: str, worker: Package | None
+    ) -> tuple[str, list[Path]]:
+        """Install the plan's build, the worker unless the build is one, and what they require."""
+        version = self.commands.ask(python, "import sys; print('%d.%d' % sys.version_info[:2])")
+        if tuple(map(int, version.split("."))) < OLDEST_PYTHON:
+            raise AgentError(f"{python} is Python {version}; name a `python` of 3.11 or later")
+        build, folders = plan["build"], []
+        wheel = self._wheel(python, build) if build else None
+        declared, its_workers = self._requirements(wheel) if wheel else ([], None)
+        needs = Needs(
+            [] if plan["dependencies"] == "ignore" else declared,
+            plan["worker_requirements"] if its_workers is None else its_workers,
+            may_install=plan["dependencies"] == "install",
+        )
+        runtime = self._runtime(python, needs, wheel) if worker or needs.declared else python
+        if wheel:
+            with self._blaming_the_build():
+                folders.append(self._package(runtime, build, wheel))
+        if worker and not any((folder / "raiden_perf").is_dir() for folder in folders):
+            folders.append(self._package(python, worker, self._wheel(python, worker)))
+            # The folder leads the path of the frameworks' own interpreters too.
+            for each in (python, *map(self.find_python, plan["interpreters"])):
+                self._fit_engine(each, folders[-1] / "raiden_perf")
+        return runtime, folders
 
+    def _wheel(self, python: str, package: Package) -> Path:
         if package["kind"] == "wheel":
             os.utime(wheel_path(self.work_dir, package).parent)
+            return wheel_path(self.work_dir, package)
+
+        def fill(folder: Path) -> None:
+            source = self._check_out(package, folder / "source")
+            with self._blaming_the_build():
+                self.commands.pip(python, "wheel", "--no-deps", "--wheel-dir", folder, source)
+            shutil.rmtree(source)
+
+        built = self._once(f"wheel-{package['id']}", package["revision"] + _identity(python), fill)
+        return next(built.glob("*.whl"))
+
+    def _requirements(self, wheel: Path) -> tuple[list[str], list[str] | None]:
+        """Those that it declares. Of a build of this package, only those of its worker."""
+        try:
+            with zipfile.ZipFile(wheel) as archive:
+                names = archive.namelist()
+                if (own := "raiden_perf/worker-requirements.txt") in names:
+                    return [], requirement_lines(archive.read(own).decode())
+                infos = [name for name in names if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)]
+                headers = email.message_from_string(archive.read(infos[0]).decode())
+        except (zipfile.BadZipFile, IndexError, UnicodeError):
+            raise BuildFaultError(f"{wheel.name} has no METADATA that can be read") from None
+        return [" ".join(line.split()) for line in headers.get_all("Requires-Dist", [])], None
+
+    def _runtime(self, python: str, needs: Needs, wheel: Path | None) -> str:
+        """An environment on top of the pool's, with only those requirements that it lacks."""
+        described = json.loads(self.commands.ask(python, DESCRIBE_PYTHON))
+
+        def fill(folder: Path) -> None:
+            if wheel and needs.declared:
+                # If the wheel is for another Python, its requirements fail too, and say less.
+                with self._blaming_the_build():
+                    offline = ("--no-deps", "--no-index", "--dest", folder / "fits")
+                    self.commands.pip(python, "download", *offline, wheel)
+                shutil.rmtree(folder / "fits")
+            self.commands.run("venv", python, "-m", "venv", "--without-pip", folder)
+            lines = "".join(f"import site; site.addsitedir({s!r})\n" for s in described["sites"])
+            (next(folder.glob("lib/*/site-packages")) / "pool.pth").write_text(lines)
+            self._meet(needs, str(folder / "bin/python"))
+
+        # With the pool's own packages, since a change to them may leave a requirement unmet.
+        key = json.dumps([needs, described, _identity(python)])
+        return str(self._once("runtime", key, fill) / "bin/python")
+
+    def _meet(self, needs: Needs, python: str) -> None:
+        install = (python, "install", "--prefer-binary", "--")
+        advice = "install it in the pool's `python`, or"
+        if needs.declared and needs.may_install:
+            # Resolved at once, so that the build's cannot break the worker.
+            problem = f"a dependency cannot be had: {{}}; {advice} give the hosts an index with it"
+            with self._blaming_the_build(problem):
+                self.commands.pip(*install, *needs.declared, *needs.workers)
+            return
+        if needs.workers:
+            self.commands.pip(*install, *needs.workers)
+        if needs.declared:
+            # Without its settings pip has nowhere to install from, so it only checks.
+            bare = Commands({**self.commands.env, "PIP_CONFIG_FILE": os.devnull})
+            problem = f'a dependency is unmet: {{}}; {advice} set build_dependencies = "install"'
+            with self._blaming_the_build(problem):
+                bare.pip(python, "install", "--isolated", "--no-index", "--", *needs.declared)
+
+    def _package(self, python: str, package: Package, wheel: Path) -> Path:
+        """The package's own programs will run with this Python."""
+
+        def fill(folder: Path) -> None:
+            site = folder / "site"
+            self.commands.pip(python, "install", "--no-deps", "--no-index", "--target", site, wheel)
+            (site / "sitecustomize.py").write_text(package["sitecustomize"], "utf-8")
+
         key = package["revision"] + package["sitecustomize"] + _identity(python)
         return self._once(package["id"], key, fill) / "site"
 
-    def worker(self, python: str, package: dict[str, Any]) -> Path:
-        try:
-            return self.package(python, package)
-        except AgentError as error:
-            raise AgentError(
-                f"{error} (the pipeline's own worker needs the pipeline's Python version and "
-                "processor: name such a `python`, or one that has raiden-perf and set "
-                "`install_worker = false`)"
-            ) from None
-
-    def runtime(self, python: str, requirements: Path) -> str:
-        """An environment on top of the pool's, with only those requirements that it lacks."""
+    def _fit_engine(self, python: str, package: Path) -> None:
+        """Compile the worker's engine, if it came for another Python, processor or C library."""
+        source = package / ENGINE_SOURCE_DIR
+        if not (trouble := self.commands.ask(python, LOADS_ENGINE, package)):
+            return
 
         def fill(folder: Path) -> None:
-            self._run("venv", python, "-m", "venv", "--without-pip", folder)
-            sites = _ask(python, LIST_SITES, self.env).split(":")
-            lines = "".join(f"import site; site.addsitedir({site!r})\n" for site in sites)
-            (next(folder.glob("lib/*/site-packages")) / "pool.pth").write_text(lines)
-            self._pip(str(folder / "bin/python"), "--requirement", requirements)
+            self.commands.pip(python, "install", "--no-deps", "--target", folder, source)
 
-        key = requirements.read_text() + _identity(python)
-        return str(self._once("runtime", key, fill) / "bin/python")
+        files = sorted(path for path in source.rglob("*") if path.is_file())
+        key = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+        try:
+            built = self._once("engine", key + _identity(python), fill)
+        except CommandError as error:
+            raise AgentError(
+                f"the pipeline's engine does not load in {python} ({trouble}), and cannot be "
+                f"compiled for it: {error}; install g++ and Python's headers in the pool's "
+                "`setup`, or raiden-perf itself, with `install_worker = false`"
+            ) from None
+        if not (package / SHIPPED_ENGINE_FILE).exists():
+            shutil.copy(next(package.glob("_native*.so")), package / SHIPPED_ENGINE_FILE)
+        for module in built.glob("raiden_perf/_native*.so"):
+            Path(shutil.copy(module, package / ".partial")).replace(package / module.name)
 
     def _once(self, name: str, key: str, fill: Callable[[Path], None]) -> Path:
         digest = hashlib.sha256(key.encode()).hexdigest()[:12]
@@ -147,54 +254,32 @@ class Installer:
         os.utime(folder)
         return folder
 
-    def _check_out(self, package: dict[str, Any], folder: Path) -> Path:
-        git = ("git", "-C", folder)
-        self._run("git clone", "git", "clone", "--quiet", "-n", "--", package["source"], folder)
+    def _check_out(self, package: Package, folder: Path) -> Path:
+        run, git = self.commands.run, ("git", "-C", folder)
+        run("git clone", "git", "clone", "--quiet", "-n", "--", package["source"], folder)
         try:
-            self._run("git", *git, "cat-file", "-e", package["revision"])
-        except AgentError:
+            run("git", *git, "cat-file", "-e", package["revision"])
+        except CommandError:
             # A clone leaves out what no branch reaches, such as a pull request.
-            self._run("git fetch", *git, "fetch", "--quiet", "origin", package["revision"])
-        self._run("git checkout", *git, "checkout", "--quiet", "--detach", package["revision"])
-        self._run("git submodule", *git, "submodule", "update", "--init", "--recursive")
+            run("git fetch", *git, "fetch", "--quiet", "origin", package["revision"])
+        run("git checkout", *git, "checkout", "--quiet", "--detach", package["revision"])
+        run("git submodule", *git, "submodule", "update", "--init", "--recursive")
         return folder
 
-    def _pip(self, python: str, *words: str | Path) -> None:
-        quietly = ("--disable-pip-version-check", "--no-input", "--progress-bar=off")
-        self._run("pip install", python, "-c", RUN_PIP, "install", *quietly, *words)
-
-    def _run(self, what: str, *words: str | Path) -> None:
-        print(_run(what, words, self.env), end="", file=sys.stderr, flush=True)
-
-
-@contextlib.contextmanager
-def _blaming_the_build(folder: Path) -> Iterator[None]:
-    """For a command that failed. A full disk, or the end of the lease, is the host's fault."""
-    try:
-        yield
-    except CommandError as error:
-        if "No space left" in str(error) or shutil.disk_usage(folder).free < FULL_DISK_BYTES:
-            raise
-        raise BuildFaultError(str(error)) from None
+    @contextlib.contextmanager
+    def _blaming_the_build(self, message: str = "{}") -> Iterator[None]:
+        """For a command that failed. A full disk, or the end of the lease, is the host's fault."""
+        try:
+            yield
+        except CommandError as error:
+            is_full = shutil.disk_usage(self.work_dir).free < FULL_DISK_BYTES
+            if is_full or "No space left" in str(error):
+                raise
+            raise BuildFaultError(message.format(error)) from None
 
 
-def _ask(python: str, code: str, env: dict[str, str]) -> str:
-    """The last line that the code prints, since a site's start-up hooks may print too."""
-    return _run(python, (python, "-c", code), env).strip().rpartition("\n")[2]
-
-
-def _run(what: str, words: Sequence[str | Path], env: dict[str, str]) -> str:
-    """Give a command's output. Its errors go to the job's log."""
-    done = subprocess.run(
-        words, env=env, capture_output=True, text=True, errors="replace", check=False
-    )
-    print(done.stdout if done.returncode else "", done.stderr, sep="", end="", file=sys.stderr)
-    if done.returncode:
-        lines = (done.stderr.strip() or done.stdout.strip()).splitlines()
-        errors = [line for line in lines if re.search(r"\b(error|fatal):", line, re.IGNORECASE)]
-        cause = " ".join(line.strip() for line in errors[:3] or lines[-2:])
-        raise CommandError(f"{what} failed: {cause[:500] or f'exit status {done.returncode}'}")
-    return done.stdout
+def requirement_lines(text: str) -> list[str]:
+    return [line for raw in text.splitlines() if (line := raw.partition("#")[0].strip())]
 
 
 def _identity(python: str) -> str:

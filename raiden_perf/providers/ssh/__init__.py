@@ -7,8 +7,9 @@ from pydantic import BeforeValidator, NonNegativeInt, model_validator
 
 from raiden_perf.errors import suggest
 from raiden_perf.model.base import Model
-from raiden_perf.model.providers import PoolSettings, Port, Text, like
+from raiden_perf.model.providers import Port, Text, like
 from raiden_perf.providers.base import Provider
+from raiden_perf.providers.install_plan import InstallingPool
 
 DEFAULT_CONFIG_FILE = "~/.ssh/config"
 #: Its groups are the user, a host in brackets or one without, and the port.
@@ -16,7 +17,7 @@ JUMP_HOST = r"(?:ssh://)?(?:([^,\s]+)@)?(?:\[([\w.:-]+)\]|([\w.-]+))(?::(\d{1,5}
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 
 
-class OverSsh(PoolSettings):
+class OverSsh(InstallingPool):
     """What pools that are reached by SSH share."""
 
     #: What `proxy_command` may hold in braces.

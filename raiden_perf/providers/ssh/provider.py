@@ -15,7 +15,14 @@ from raiden_perf.providers.ssh.routes import find_route
 
 
 def plan_remote_install(pool: OverSsh, build: Build) -> dict[str, Any]:
-    return plan_install(build, pool.python, install_worker=pool.install_worker, setup=pool.setup)
+    return plan_install(
+        build,
+        pool.python,
+        install_worker=pool.install_worker,
+        setup=pool.setup,
+        dependencies=pool.build_dependencies,
+        interpreters=pool.interpreters.values(),
+    )
 
 
 class SshProvider(StandingProvider):
