@@ -345,6 +345,7 @@ class KVCacheManager:
         parallelism: int = 1,
         num_slots: int = 2,
         slot_bytes: int = ...,
+        staged: bool = True,
         copy_threads: int = 0,
         options: TransportOptions = ...,
     ) -> None:
@@ -354,6 +355,7 @@ class KVCacheManager:
         A reader opens ``parallelism`` streams on each link. On both sides each stream has
         ``num_slots`` staging slots of ``slot_bytes`` (DEFAULT_SLOT_BYTES), rounded down to
         whole blocks, at least one. A DeviceCache wants larger slots, such as 16 MiB.
+        Without ``staged``, reads go straight between the socket and a BlockCache.
         """
     def d2h(
         self, src_offsets: _Blocks, dst_offsets: _Blocks, copy_sizes: _Blocks | None = None
@@ -380,6 +382,8 @@ class KVCacheManager:
         Raises TransferError if it failed or expired. Each outcome is given once, by this
         call or by ``poll_stats``.
         """
+    def wait_any(self, timeout_s: float) -> list[str]:
+        """Return the ids for which ``wait`` would not block; none if the time is up first."""
     def poll_stats(self) -> tuple[list[str], list[str], list[str]]:
         """Take the ids of finished requests: (sent, received, failed in either direction)."""
     def close(self) -> None: ...

@@ -40,15 +40,15 @@ std::shared_ptr<Device> to_device(const py::object& cache) {
 
 std::shared_ptr<KVCacheManager> make_manager(const py::object& cache, int64_t host_blocks,
                                              const std::vector<Listen>& listen, int64_t parallelism,
-                                             int64_t num_slots, int64_t slot_bytes,
+                                             int64_t num_slots, int64_t slot_bytes, bool staged,
                                              int64_t copy_threads,
                                              const TransportOptions& options) {
   auto manager = make_threaded<KVCacheManager>(
       to_device(cache),
       ManagerOptions{to_count(host_blocks, "host_blocks"), listen,
                      to_count(parallelism, "parallelism"), to_count(num_slots, "num_slots"),
-                     to_count(slot_bytes, "slot_bytes"), to_count(copy_threads, "copy_threads"),
-                     options});
+                     to_count(slot_bytes, "slot_bytes"), staged,
+                     to_count(copy_threads, "copy_threads"), options});
   std::erase_if(live_managers, [](const auto& weak) { return weak.expired(); });
   live_managers.push_back(manager);
   return manager;
@@ -104,8 +104,8 @@ void bind_manager(py::module_& module) {
       .def(py::init(&make_manager), "cache"_a, py::kw_only(),
            "host_blocks"_a = defaults.host_blocks, "listen"_a = py::tuple(),
            "parallelism"_a = defaults.parallelism, "num_slots"_a = defaults.num_slots,
-           "slot_bytes"_a = defaults.slot_bytes, "copy_threads"_a = defaults.copy_threads,
-           "options"_a = defaults.transport)
+           "slot_bytes"_a = defaults.slot_bytes, "staged"_a = defaults.staged,
+           "copy_threads"_a = defaults.copy_threads, "options"_a = defaults.transport)
       .def("d2h", &start_copy<&KVCacheManager::d2h>, "src_offsets"_a, "dst_offsets"_a,
            "copy_sizes"_a = py::none())
       .def("h2d", &start_copy<&KVCacheManager::h2d>, "src_offsets"_a, "dst_offsets"_a,
@@ -132,6 +132,12 @@ void bind_manager(py::module_& module) {
             return without_gil([&] { return self.wait(req_id); });
           },
           "req_id"_a)
+      .def(
+          "wait_any",
+          [](KVCacheManager& self, double timeout_s) {
+            return without_gil([&] { return self.wait_any(timeout_s); });
+          },
+          "timeout_s"_a)
       .def("poll_stats",
            [](KVCacheManager& self) {
              const FinishedRequests finished = self.poll_stats();

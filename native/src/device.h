@@ -20,6 +20,9 @@ class Device {
   virtual void d2h(const Stripe& blocks, const BlockView& host, Copier& copier) = 0;
   virtual void h2d(const Stripe& blocks, const BlockView& host, Copier& copier) = 0;
 
+  // The cache itself, if it is in host memory.
+  virtual const BlockCache* memory() const { return nullptr; }
+
   // The name of the way in which it copies, given the way in which the copier did.
   virtual const char* copy_path(CopyPath path) const = 0;
 };
@@ -31,6 +34,7 @@ class CpuDevice final : public Device {
   const Geometry& geometry() const override { return cache_->geometry(); }
   void d2h(const Stripe& blocks, const BlockView& host, Copier& copier) override;
   void h2d(const Stripe& blocks, const BlockView& host, Copier& copier) override;
+  const BlockCache* memory() const override { return cache_.get(); }
   const char* copy_path(CopyPath path) const override { return name_of(path); }
 
  private:

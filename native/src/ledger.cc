@@ -97,6 +97,19 @@ ReadReport Ledger::wait(const std::string& req_id) {
   return *entry->report;
 }
 
+std::vector<std::string> Ledger::wait_any(Clock::time_point limit) {
+  std::unique_lock lock(mutex_);
+  std::vector<std::string> ready;
+  const auto any_ready = [&] {
+    for (const auto& [req_id, entry] : entries_) {
+      if (entry->settle()) ready.push_back(req_id);
+    }
+    return !ready.empty();
+  };
+  wait_interruptibly(changed_, lock, any_ready, limit);
+  return ready;
+}
+
 FinishedRequests Ledger::take_finished() {
   const std::lock_guard lock(mutex_);
   FinishedRequests finished;

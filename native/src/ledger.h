@@ -49,6 +49,8 @@ class Ledger {
   std::string failure(const Ticket& ticket);
 
   ReadReport wait(const std::string& req_id);
+  // The requests whose outcome is ready, as soon as there is one or `limit` comes. Takes none.
+  std::vector<std::string> wait_any(Clock::time_point limit);
   FinishedRequests take_finished();
 
  private:

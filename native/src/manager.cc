@@ -13,7 +13,7 @@ SlotLayout lay_out_slots(const ManagerOptions& options, const Geometry& geometry
           kMaxSlots, ", not ", options.num_slots);
   require(options.slot_bytes >= 1, "slot_bytes must be at least 1");
   const uint64_t most = std::min(kMaxBlocks, geometry.num_layers * geometry.num_blocks);
-  return {options.num_slots,
+  return {options.staged ? options.num_slots : 0,
           std::clamp<uint64_t>(options.slot_bytes / geometry.block_bytes, 1, most),
           geometry.block_bytes};
 }
@@ -73,6 +73,7 @@ KVCacheManager::KVCacheManager(std::shared_ptr<Device> device, ManagerOptions op
   options_.transport.check();
   require(options_.parallelism >= 1 && options_.parallelism <= kMaxStreams,
           "parallelism must be from 1 to ", kMaxStreams, ", not ", options_.parallelism);
+  require(options_.staged || device->memory(), "only a cache in host memory needs no staging");
   resources_->device = std::move(device);
   if (options_.host_blocks > 0) {
     resources_->copier.emplace(options_.copy_threads);
@@ -158,6 +159,11 @@ void KVCacheManager::start_read(const std::string& req_id, uint64_t uuid,
   }
   clients.front().start(req_id, uuid, std::move(remote_to_local));
   while (clients.size() > kKeptPeers && clients.back().idle()) clients.pop_back();
+}
+
+std::vector<std::string> KVCacheManager::wait_any(double timeout_s) {
+  if (timeout_s != 0) check_timeout(timeout_s);
+  return ledger_.wait_any(Deadline(timeout_s).time());
 }
 
 void KVCacheManager::close() {

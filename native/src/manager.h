@@ -18,6 +18,7 @@ struct ManagerOptions {
   uint64_t parallelism = 1;         // The streams that a reader opens on each link.
   uint64_t num_slots = 2;           // For each stream, on both sides.
   uint64_t slot_bytes = kDefaultSlotBytes;
+  bool staged = true;  // False: reads go between the socket and a cache in host memory.
   uint64_t copy_threads = 0;
   TransportOptions transport = {};
 };
@@ -57,6 +58,8 @@ class KVCacheManager {
   void start_read(const std::string& req_id, uint64_t uuid, const std::vector<Link>& remote,
                   BlockPairs remote_to_local);
   ReadReport wait(const std::string& req_id) { return ledger_.wait(req_id); }
+  // The requests for which `wait` would return at once; none if the time is up first.
+  std::vector<std::string> wait_any(double timeout_s);
   FinishedRequests poll_stats() { return ledger_.take_finished(); }
 
   // Fails what is unfinished, waits for device copies under way, and lets go of the device.

@@ -85,6 +85,7 @@ void ReadServer::serve(Connection& connection, const PeerInfo& peer, int numa_no
       record_stream(request.uuid, *registration, nbytes, d2h_ns, peer);
     } catch (const std::exception& error) {
       ledger_.fail(registration->ticket, text(connection.socket().peer(), ": ", error.what()));
+      connection.abandon(error);  // The kernel lets go of the blocks before the outcome is given.
       ledger_.leave(registration->ticket);
       throw;
     }

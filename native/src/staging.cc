@@ -57,6 +57,7 @@ void check_time_left(const Deadline& deadline, const char* hop) {
 
 Staging::Staging(Device& device, const SlotLayout& layout, int numa_node)
     : device_(device), slot_order_(first_blocks(layout.slot_blocks)), copy_thread_(numa_node) {
+  if (layout.num_slots == 0) return;
   const Region memory = Region::allocate(layout.nbytes(), {numa_node});
   const size_t slot_bytes = layout.slot_blocks * layout.block_bytes;
   for (size_t slot = 0; slot < layout.num_slots; ++slot) {
@@ -74,8 +75,9 @@ HopTimes Staging::send(Connection& connection, const Stripe& blocks, uint64_t sl
       },
       [&](const Stripe&, const BlockView& slot) {
         // The kernel copies the slot, which is then free at once. A spliced slot would be tied
-        // up for a whole round trip.
-        connection.send(wire::Data{false}, slot, deadline, /*zero_copy=*/false);
+        // up for a whole round trip. The cache itself stays as it is until the read has ended.
+        const bool zero_copy = slots_.empty() && connection.should_splice(slot);
+        connection.send(wire::Data{false}, slot, deadline, zero_copy);
         return int64_t{0};
       });
 }
@@ -98,8 +100,18 @@ HopTimes Staging::receive(Connection& connection, const Stripe& blocks, uint64_t
       });
 }
 
+HopTimes Staging::in_place(const Stripe& blocks, uint64_t slot_blocks, const Step& wire) {
+  HopTimes times;
+  for (uint64_t done = 0; done < blocks.count; done += slot_blocks) {
+    const Stripe part = blocks.slice(done, slot_blocks);
+    times.wire_busy_ns += wire(part, {*device_.memory(), part});
+  }
+  return times;
+}
+
 HopTimes Staging::overlap(const Stripe& blocks, uint64_t slot_blocks, bool copy_first,
                           const Step& copy, const Step& wire) {
+  if (slots_.empty()) return in_place(blocks, slot_blocks, wire);
   SlotRing ring(slots_.size());
   const auto run_side = [&](const Step& step, bool filling, int64_t& busy_ns) {
     try {

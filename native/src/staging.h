@@ -9,7 +9,7 @@
 namespace raiden {
 
 struct SlotLayout {
-  uint64_t num_slots;
+  uint64_t num_slots;  // 0: no staging, and `slot_blocks` is only the most in a frame.
   uint64_t slot_blocks;
   uint64_t block_bytes;
 
@@ -36,6 +36,8 @@ class Staging {
  private:
   // Handles the blocks of one slot, and returns the nanoseconds that it was busy.
   using Step = std::function<int64_t(const Stripe& blocks, const BlockView& slot)>;
+  // Takes the device's own memory for the slots.
+  HopTimes in_place(const Stripe& blocks, uint64_t slot_blocks, const Step& wire);
   HopTimes overlap(const Stripe& blocks, uint64_t slot_blocks, bool copy_first, const Step& copy,
                    const Step& wire);
 

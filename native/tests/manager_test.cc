@@ -89,6 +89,48 @@ TEST_CASE("D2H runs ahead while H2D is still busy with the first slot") {
   CHECK(receiver.wait("r").payload_bytes == geometry.nbytes());
 }
 
+TEST_CASE("a read arrives whichever of its sides has no staging") {
+  for (uint64_t seed = 0; seed < 30; ++seed) {
+    CAPTURE(seed);
+    Scenario scenario(seed);
+    if (scenario.blocks.source.empty()) continue;
+    KVCacheManager sender(std::make_shared<CpuDevice>(scenario.source),
+                          {.listen = {Listen{}}, .staged = seed % 3 == 1});
+    KVCacheManager receiver(
+        std::make_shared<CpuDevice>(scenario.destination),
+        {.parallelism = 2, .slot_bytes = 1 + seed * 20000, .staged = seed % 3 == 2});
+    sender.register_read("r", 1, scenario.blocks.source);
+    receiver.start_read("r", 1, links_to(sender.endpoints()), scenario.blocks);
+    CHECK(receiver.wait("r").payload_bytes == sender.wait("r").payload_bytes);
+    CHECK(scenario.arrived());
+  }
+}
+
+TEST_CASE("a small read ends while a large one that began earlier is held up") {
+  const Geometry geometry{1, 5, 1 * kMiB};
+  std::promise<void> entered, released;
+  const std::shared_future<void> release = released.get_future();
+  std::atomic<int> copies = 0;
+  const auto hold_the_first = [&] {
+    if (++copies > 1) return;
+    entered.set_value();
+    release.wait();
+  };
+  KVCacheManager sender(behind_callbacks(BlockCache::allocate(geometry), hold_the_first),
+                        {.listen = {Listen{}}});
+  KVCacheManager receiver(std::make_shared<CpuDevice>(BlockCache::allocate(geometry)), {});
+  sender.register_read("large", 1, {0, 1, 2, 3});
+  sender.register_read("small", 2, {4});
+  receiver.start_read("large", 1, links_to(sender.endpoints()), {{0, 1, 2, 3}, {0, 1, 2, 3}});
+  entered.get_future().wait();
+  CHECK(receiver.wait_any(0).empty());
+  receiver.start_read("small", 2, links_to(sender.endpoints()), {{4}, {4}});
+  CHECK(receiver.wait_any(30) == std::vector<std::string>{"small"});
+  released.set_value();
+  CHECK(receiver.wait("small").payload_bytes == 1 * kMiB);
+  CHECK(receiver.wait("large").payload_bytes == 4 * kMiB);
+}
+
 TEST_CASE("closing a manager with reads under way gives each of them an outcome") {
   const Geometry geometry{4, 8, 32 * kKiB};
   const BlockPairs all = BlockPairs::of({}, {}, 8);

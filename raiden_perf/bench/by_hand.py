@@ -22,7 +22,7 @@ from raiden_perf.engines.native import transport_options
 from raiden_perf.errors import RunError, UsageError
 from raiden_perf.model.cases import Case
 from raiden_perf.model.jobs import Job
-from raiden_perf.model.members import RECEIVER, Member, Role
+from raiden_perf.model.members import RECEIVER, SENDER, Member, Role
 from raiden_perf.model.pools import WorkerSettings
 from raiden_perf.model.results import ResultDocument
 from raiden_perf.timing.context import Context
@@ -42,6 +42,8 @@ class OneSide:
     peer_host: str | None
     #: Empty lets anyone connect.
     token: str
+    #: Among the members of its role. In a group of more than two, the first sender listens.
+    rank: int = 0
     serves_upstream: bool = False
     #: Lets two sides on one host name no peer, as TPU Sync's runner does.
     calls_if_port_is_taken: bool = False
@@ -75,11 +77,11 @@ def run_by_hand(
 ) -> Iterator[ResultDocument]:
     """Yield each case's results. Without `side`, a pair has both its sides on loopback."""
     with ExitStack() as stack:
-        context = Context(Member(side.role) if side else RECEIVER, device, settings)
+        context = Context(Member(side.role, side.rank) if side else RECEIVER, device, settings)
         if not cases[0].paired:
             yield from (document(run_alone(case, context), context) for case in cases)
         elif group := _meet(cases, settings, device, side, stack):
-            context = replace(context, pair=group.pair)
+            context = replace(context, pair=group.pair, group=group)
             for case in cases:
                 yield document(run_together(case, context), context)
                 group.barrier()
@@ -93,61 +95,80 @@ def _meet(
     stack: ExitStack,
 ) -> Group | None:
     """None if a client of TPU Sync's service came, in place of a peer."""
-    job = Job(attempt_id="bench", role="receiver", cases=tuple(cases), settings=settings)
+    listener = RECEIVER if side is None else SENDER
+    others = sorted({member for case in cases for member in case.members} - {listener})
+    job = Job(
+        attempt_id="bench",
+        role="receiver",
+        members=(listener, *others),
+        cases=tuple(cases),
+        settings=settings,
+    )
     if side is None:
         token = secrets.token_hex(16)
-        peer: Peer | None = _start_sender(job, token, stack)
+        found = _start_others(job, token, stack)
     else:
         token = side.token
-        job = job.model_copy(update={"role": side.role, "address": side.address})
-        peer = _find_peer(job, side, device, stack)
-    if peer is None:
+        job = job.model_copy(update={"role": side.role, "rank": side.rank, "address": side.address})
+        found = _find_peers(job, side, device, stack)
+    if not (peers := [stack.enter_context(peer) for peer in found if peer]):
         return None
-    group = greet([stack.enter_context(peer)], job, cases, token, describe_environment())
+    group = greet(peers, job, cases, token, describe_environment())
     group.agree_on_findings(())
     return group
 
 
-def _find_peer(job: Job, side: OneSide, device: Device, stack: ExitStack) -> Peer | None:
+def _find_peers(job: Job, side: OneSide, device: Device, stack: ExitStack) -> Iterator[Peer | None]:
+    callers = len(job.members) - 1
+    if job.member not in job.members:
+        raise UsageError(f"the case has no {job.member}; ranks count from 0")
+    if callers > 1 and (job.member == SENDER) != (side.peer_host is None):
+        raise UsageError("the first sender listens, and every other member needs it as --peer")
     terms, timeout_s = terms_of(job, side.token), job.settings.peer_timeout_s
     if side.peer_host is not None:
-        return call(side.peer_host, side.port, terms, timeout_s)
+        yield call(side.peer_host, side.port, terms, timeout_s)
+        return
     try:
-        listener = stack.enter_context(Listener(side.address, side.port, terms))
+        listener = stack.enter_context(Listener(side.address, side.port, terms, callers))
     except PortTakenError:
         if not side.calls_if_port_is_taken:
             raise
-        return call(side.address or LOOPBACK, side.port, terms, timeout_s)
+        yield call(side.address or LOOPBACK, side.port, terms, timeout_s)
+        return
     if side.serves_upstream:
-        return serve_upstream(listener, job, device, side.token)
-    return listener.accept(timeout_s)
+        yield serve_upstream(listener, job, device, side.token)
+    else:
+        yield from (listener.accept(timeout_s) for _ in range(callers))
 
 
-def _start_sender(job: Job, token: str, stack: ExitStack) -> Peer:
-    timeout_s = job.settings.peer_timeout_s + START_GRACE_S
-    listener = stack.enter_context(Listener(LOOPBACK, 0, terms_of(job, token)))
-    stage = Stage(
-        job=job.model_copy(update={"role": "sender", "control_port": listener.port}),
-        framework=job.cases[0].framework or "numpy",
-        indexes=tuple(range(len(job.cases))),
-        meeting_timeout_s=timeout_s,
-        peer_address=LOOPBACK,
-    )
-    child = stack.enter_context(Child(stage, token))
-    causes = []
+def _start_others(job: Job, token: str, stack: ExitStack) -> Iterator[Peer | None]:
+    """A process on this machine for each member but the first, which is this one."""
+    timeout_s, others = job.settings.peer_timeout_s + START_GRACE_S, job.members[1:]
+    listener = stack.enter_context(Listener(LOOPBACK, 0, terms_of(job, token), len(others)))
+    causes: list[str] = []
 
-    def watch() -> None:
+    def watch(child: Child, member: Member) -> None:
         try:
             for _ in child.events(timeout_s):
                 pass
         except RunError as error:
-            causes.append(str(error))
+            causes.append(f"the {member} did not start: {error}")
         listener.give_up()
 
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    stack.callback(watcher.join, START_GRACE_S)
-    stack.callback(child.kill)
-    if (peer := listener.accept(timeout_s)) is None:
-        raise RunError(f"the sender did not start: {'; '.join(causes)}")
-    return peer
+    for member in others:
+        stage = Stage(
+            job=job.model_copy(update={**member._asdict(), "control_port": listener.port}),
+            framework=job.cases[0].framework or "numpy",
+            indexes=tuple(range(len(job.cases))),
+            meeting_timeout_s=timeout_s,
+            peer_address=LOOPBACK,
+        )
+        child = stack.enter_context(Child(stage, token))
+        watcher = threading.Thread(target=watch, args=(child, member), daemon=True)
+        watcher.start()
+        stack.callback(watcher.join, START_GRACE_S)
+        stack.callback(child.kill)
+    for _ in others:
+        if (peer := listener.accept(timeout_s)) is None:
+            raise RunError("; ".join(causes) or "a member ended before it had called")
+        yield peer

@@ -12,7 +12,7 @@ _CGROUPS = Path("/sys/fs/cgroup")
 
 
 def needed_bytes(case: Case, both_sides_here: bool) -> int:
-    return case.memory_bytes * (2 if case.paired and both_sides_here else 1)
+    return case.shared_memory_bytes if both_sides_here else case.memory_bytes
 
 
 def require_memory(cases: Iterable[Case], both_sides_here: bool) -> None:

@@ -23,8 +23,8 @@ log = logging.getLogger(__name__)
 def take_turns(case: Case, group: Group, context: Context) -> Iterator[ResultDocument]:
     """Run a case, and yield what this member reports of it while the others are idle."""
     for reporter in map(Member, case.roles):
-        if case.paired and group.pair:
-            context = replace(context, pair=group.pair)
+        if case.grouped or (case.paired and group.pair):
+            context = replace(context, pair=group.pair, group=group)
             results = run_together(case, context)
         elif reporter == group.member:
             results = run_alone(case, context)
@@ -42,12 +42,10 @@ def run_alone(case: Case, context: Context) -> tuple[Result, ...]:
 
 
 def run_together(case: Case, context: Context) -> tuple[Result, ...]:
-    """Both sides return the same results. If the peer is lost there are none: that is raised."""
-    pair = context.pair
-    assert pair is not None
-    # A broken transfer is the case's failure only if the peer is still there to say so.
-    own = _attempt(case, context)
-    reports = dict(sorted({pair.role: own, pair.peer_role: pair.peer.exchange(own)}.items()))
+    """All members return the same results. If one is lost there are none: that is raised."""
+    # A broken transfer is the case's failure only if the others are still there to say so.
+    own = _attempt(case, context) if context.member in case.members else CaseReport()
+    reports = dict(sorted(_exchange(case, context, own).items()))
     errors = {role: report.error for role, report in reports.items() if report.error}
     reporter = next((report for report in reports.values() if report.results), None)
     if reporter and not errors:
@@ -63,11 +61,20 @@ def run_together(case: Case, context: Context) -> tuple[Result, ...]:
             for result in reporter.results
         )
     reason = "; ".join(f"on the {role}: {error}" for role, error in errors.items())
-    if len(errors) == 2 and len(set(errors.values())) == 1:
-        reason = f"on both sides: {own.error}"
+    if len(errors) == len(case.members) and len(causes := set(errors.values())) == 1:
+        reason = f"on {'both sides' if len(errors) == 2 else 'all members'}: {causes.pop()}"
     failed = case.without_values("failed", reason or "the two sides fell out of step")
     found = [result for report in reports.values() for result in report.results]
     return _unless_corrupt(with_software(case, failed), found)
+
+
+def _exchange(case: Case, context: Context, own: CaseReport) -> dict[Member, CaseReport]:
+    if case.grouped:
+        assert context.group is not None
+        return context.group.conclude(own)
+    pair = context.pair
+    assert pair is not None
+    return {Member(pair.role): own, Member(pair.peer_role): pair.peer.exchange(own)}
 
 
 def document(results: tuple[Result, ...], context: Context) -> ResultDocument:
@@ -90,7 +97,8 @@ def _attempt(case: Case, context: Context) -> CaseReport:
     # Frameworks keep tensors in cycles, which would hold the last case's memory.
     gc.collect()
     try:
-        require_memory([case], bool(context.pair and context.pair.shares_machine))
+        others = context.group if case.grouped else context.pair
+        require_memory([case], bool(others and others.shares_machine))
         results = with_software(case, case.run(replace(context, keep_corrupt=keep_corrupt)))
         return CaseReport(results=_in_serving_terms(results), loaded=loaded_versions(case))
     except PeerLostError:
@@ -120,7 +128,7 @@ def _in_serving_terms(results: tuple[Result, ...]) -> tuple[Result, ...]:
         result.model_copy(
             update={"details": result.details | {"cache_ms": result.summary.median_ns / 1e6}}
         )
-        if "model" in result.parameters and result.status == "ok" and result.summary
+        if "tokens" in result.parameters and result.status == "ok" and result.summary
         else result
         for result in results
     )

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from raiden_perf.benchmarks.base import EngineTensorCase
 from raiden_perf.model.cases import (
     Count,
     DtypeField,
+    Slots,
     Streams,
 )
 from raiden_perf.model.geometry import LayerShape
@@ -35,7 +36,7 @@ class D2dReadCase(EngineTensorCase):
     shape: LayerShape = (512, 32, 2, 8, 128)
     num_layers: Count = 8
     parallelism: Streams = 1
-    num_slots: int = Field(default=2, ge=1, le=64, description="Staging slots.")
+    num_slots: Slots = 2
 
     @model_validator(mode="before")
     @classmethod

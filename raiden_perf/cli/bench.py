@@ -151,6 +151,8 @@ def _add_commands() -> None:
 
 def _one_side(peering: Peering, default_port: int) -> OneSide | None:
     if peering.role is None:
+        if peering.rank:
+            raise UsageError("--rank needs --role sender or receiver")
         if peering.peer or peering.control or peering.tls_certificate or peering.tls_ca:
             raise UsageError("--peer, the control address and TLS need --role sender or receiver")
         return None
@@ -160,6 +162,7 @@ def _one_side(peering: Peering, default_port: int) -> OneSide | None:
     return OneSide(
         role=parse(Role, peering.role, "--role"),
         address=find_nic(peering.control).address if peering.control else "",
+        rank=peering.rank,
         port=port,
         peer_host=host,
         token=os.environ.get(TOKEN_VARIABLE, ""),

@@ -65,6 +65,9 @@ class Peering:
         str | None,
         Option(metavar="sender|receiver", help="Be one side. Default: both, on loopback."),
     ] = None
+    rank: Annotated[
+        int, Option(min=0, help="Which of several senders or receivers to be, from 0.")
+    ] = 0
     peer: Annotated[
         str | None,
         Option(metavar="HOST[:PORT]", help="Call the other side here, in place of listening."),

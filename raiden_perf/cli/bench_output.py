@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from rich.table import Column, Table
 from rich.text import Text
 
+from raiden_perf import stats
 from raiden_perf.cli.common import stdout
 from raiden_perf.model.cases import Case
 from raiden_perf.model.geometry import TensorCase
@@ -38,8 +40,12 @@ def print_case(case: Case, results: Sequence[Result]) -> None:
         size = f"{format_bytes(case.payload_bytes)} " if case.payload_bytes else ""
         checked = "verified" if all(result.verified for result in measured) else "not verified"
         stdout.print(f"{size}{place}, {checked}", soft_wrap=True)
-        has_rates = any(result.unit == "B/s" and result.summary for result in measured)
+        # Only then does each rate's row, with the times of its samples, say all.
+        samples = {result.samples_ns for result in measured if result.unit == "B/s"} - {()}
+        has_rates = all(result.samples_ns in samples for result in measured)
         stdout.print(_rates_table(measured) if has_rates else _values_table(measured))
+        if isinstance(sizes := first.details.get("by_tokens"), dict) and len(sizes) > 1:
+            stdout.print(_sizes_table(sizes))
         if (subject := first.subject) and subject.name != "raiden-perf":
             name = f"{subject.name} {subject.version}".strip()
             stdout.print(one_line(f"{name}, from {subject.origin}"), soft_wrap=True)
@@ -59,6 +65,15 @@ def _values_table(results: Sequence[Result]) -> Table:
     return table
 
 
+def _sizes_table(sizes: dict[str, Any]) -> Table:
+    headings = ("tokens", "reads", "p50", "p99")
+    table = Table(*(Column(name, justify="right") for name in headings), box=None, pad_edge=False)
+    for tokens, row in sizes.items():
+        tail = _percentile(99, row["p99_ns"], row["reads"])
+        table.add_row(tokens, str(row["reads"]), _duration(row["p50_ns"]), tail)
+    return table
+
+
 def _rates_table(results: Sequence[Result]) -> Table:
     table = Table("engine", box=None, pad_edge=False)
     for heading in ("GB/s", "Gbps", "median", "±95%", "p90", "p99", "samples"):
@@ -74,8 +89,8 @@ def _rates_table(results: Sequence[Result]) -> Table:
             _figure(result.value * 8 / 1e9),
             _duration(summary.median_ns),
             f"{(interval[1] - interval[0]) / 2 / summary.median_ns:.1%}" if interval else "-",
-            _duration(summary.p90_ns),
-            _duration(summary.p99_ns),
+            _percentile(90, summary.p90_ns, summary.count),
+            _percentile(99, summary.p99_ns, summary.count),
             str(summary.count),
         )
     return table
@@ -87,6 +102,8 @@ def _notes(result: Result) -> Iterator[str]:
     if result.hop_busy_ns:
         hops = (f"{hop} {_duration(busy_ns)}" for hop, busy_ns in result.hop_busy_ns.items())
         yield f"busy: {', '.join(hops)}"
+    if slowest := result.details.get("slowest_member"):
+        yield f"the slowest member is the {slowest}"
     if isinstance(cache_ms := result.details.get("cache_ms"), float):
         cache = f"{result.parameters['tokens']} tokens of {result.parameters['model']}"
         yield f"{_subject(result)} moves {cache} in {cache_ms:.2f} ms"
@@ -103,6 +120,10 @@ def _warnings(results: Sequence[Result]) -> Iterator[str]:
 def _subject(result: Result) -> str:
     direction, _, _ = result.metric.rpartition("_")
     return f"{result.engine} {direction}".strip()
+
+
+def _percentile(percentile: int, ns: float, count: int) -> str:
+    return _duration(ns) if count >= stats.samples_for(percentile) else "-"
 
 
 def _duration(ns: float) -> str:

@@ -1,8 +1,8 @@
 """The members of a job, over their control connections: all call one, which relays."""
 
 import socket
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,16 +11,24 @@ from pydantic import JsonValue
 from raiden_perf.coordination.addresses import address_towards, is_wildcard, resolve
 from raiden_perf.coordination.messages import Barrier, Findings, Hello
 from raiden_perf.coordination.nics import NicOffer, offer_nics
-from raiden_perf.coordination.pair import Pair, make_pair
-from raiden_perf.coordination.peer import Peer
+from raiden_perf.coordination.pair import Pair, Route, find_route, make_pair
+from raiden_perf.coordination.peer import OutOfStepError, Peer
 from raiden_perf.coordination.terms import Terms
 from raiden_perf.errors import RunError, UsageError
 from raiden_perf.model.base import Model
 from raiden_perf.model.cases import Case
 from raiden_perf.model.jobs import Finding, Job
-from raiden_perf.model.members import PAIR, SENDER, Member, other_role
+from raiden_perf.model.members import PAIR, Member, other_role
 
 M = TypeVar("M", bound=Model)
+
+
+class Step(Model):
+    """Every message of a grouped case, so that a member's giving up can take any one's place."""
+
+    member: Member
+    body: str
+    is_last: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,11 @@ class Group:
     peers: Sequence[Peer]
     #: The first sender and the first receiver have one; other members do not.
     pair: Pair | None
+    #: To each member of the other role.
+    routes: Mapping[Member, Route]
+    #: Whether all members draw on the same memory.
+    shares_machine: bool
+    token: str = field(repr=False)
 
     def gather(self, message: M) -> list[M]:
         """Every member's message of one kind, this member's first."""
@@ -38,6 +51,22 @@ class Group:
 
     def barrier(self) -> None:
         self.gather(Barrier())
+
+    def share(self, members: Sequence[Member], message: M) -> dict[Member, M]:
+        """One step of these members' case. Raises OutOfStepError if one has given it up."""
+        own = Step(member=self.member, body=message.model_dump_json())
+        steps = {step.member: step for step in self.gather(own)}
+        if ended := [member for member in members if steps[member].is_last]:
+            raise OutOfStepError(f"the {ended[0]} has given the case up")
+        return {each: type(message).model_validate_json(steps[each].body) for each in members}
+
+    def conclude(self, report: M) -> dict[Member, M]:
+        """Wait until the case has ended on all. A member with no part in it calls only this."""
+        own = Step(member=self.member, body=report.model_dump_json(), is_last=True)
+        steps = self.gather(own)
+        while not all(step.is_last for step in steps):
+            steps = self.gather(own)
+        return {step.member: type(report).model_validate_json(step.body) for step in steps}
 
     def agree_on_findings(self, findings: Iterable[Finding]) -> None:
         """An error on any member ends all, each with the real cause."""
@@ -49,7 +78,7 @@ class Group:
 
 def terms_of(job: Job, token: str) -> Terms:
     others = [member for member in job.members if member != job.member]
-    has_many = job.member == SENDER and len(others) > 1
+    has_many = job.member == job.members[0] and len(others) > 1
     return Terms(
         peer_name="a member" if has_many else f"the {others[0]}",
         token=token,
@@ -77,6 +106,8 @@ def greet(
     others = _gather(peers, len(job.members), own)
     seen = {own.member}
     for theirs in others:
+        if theirs.member in seen and len(job.members) > 2:
+            raise UsageError(f"two members are the {theirs.member}; give each its own --rank")
         if theirs.member in seen:
             role = theirs.member.role
             raise UsageError(f"both sides have the role {role}; make one the {other_role(role)}")
@@ -90,7 +121,13 @@ def greet(
         peer.name = f"the {theirs.member} at {peer.host}"
         if {own.member, theirs.member} == set(PAIR):
             pair = make_pair(own, theirs, peer, job.settings, token)
-    return Group(job.member, job.members, peers, pair)
+    routes = {
+        theirs.member: find_route(own, theirs)
+        for theirs in others
+        if theirs.member.role != own.member.role
+    }
+    shares_machine = all(theirs.machine_id == own.machine_id for theirs in others)
+    return Group(job.member, job.members, peers, pair, routes, shares_machine, token)
 
 
 def _gather(peers: Sequence[Peer], size: int, message: M) -> list[M]:

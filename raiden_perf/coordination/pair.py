@@ -18,6 +18,15 @@ M = TypeVar("M", bound=Model)
 
 
 @dataclass(frozen=True)
+class Route:
+    """How data gets from one member to another."""
+
+    links: tuple[DataLink, ...]
+    #: Whether the data stays within one network stack.
+    is_loopback: bool
+
+
+@dataclass(frozen=True)
 class Pair:
     role: Role
     peer: Peer
@@ -48,7 +57,7 @@ class Pair:
         return self.peer.receive(type(message))
 
 
-def make_pair(own: Hello, theirs: Hello, peer: Peer, settings: WorkerSettings, token: str) -> Pair:
+def find_route(own: Hello, theirs: Hello) -> Route:
     """Both sides work out the same links."""
     if own.member.role == "sender":
         ends = [(pair.sender, pair.receiver) for pair in pair_nics(own.nics, theirs.nics)]
@@ -59,16 +68,22 @@ def make_pair(own: Hello, theirs: Hello, peer: Peer, settings: WorkerSettings, t
         remote.address in own_addresses or ipaddress.ip_address(remote.address).is_loopback
         for _, remote in ends
     )
+    links = tuple(
+        DataLink(local, remote, pinned=local in own.nics.data and not is_loopback)
+        for local, remote in ends
+    )
+    return Route(links, is_loopback)
+
+
+def make_pair(own: Hello, theirs: Hello, peer: Peer, settings: WorkerSettings, token: str) -> Pair:
+    route = find_route(own, theirs)
     return Pair(
         role=own.member.role,
         peer=peer,
         settings=settings,
         token=token,
-        links=tuple(
-            DataLink(local, remote, pinned=local in own.nics.data and not is_loopback)
-            for local, remote in ends
-        ),
-        is_loopback=is_loopback,
+        links=route.links,
+        is_loopback=route.is_loopback,
         shares_machine=own.machine_id == theirs.machine_id,
         peer_environment=theirs.environment,
     )

@@ -1,7 +1,7 @@
 """What an engine offers: copies within one host, and pushes and reads between two."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Any, ClassVar, Literal, Self
@@ -77,7 +77,7 @@ class TransferSetup:
     #: None for plain host memory.
     framework: Framework | None
     num_layers: int
-    #: Of one move. The cache holds `sets` times as many.
+    #: Of one move, or of the largest. The cache holds at least `sets` times as many.
     num_blocks: int
     block_bytes: int
     sets: int
@@ -89,6 +89,8 @@ class TransferSetup:
     #: Staging buffers of each stream, for an engine that stages.
     num_slots: int = 2
     busy_poll: bool = False
+    #: The most reads that `start` will have under way; 0 if moves are made by `run`.
+    in_flight: int = 0
     #: The pool's: `peer_timeout_s` bounds every wait.
     settings: WorkerSettings = field(default_factory=WorkerSettings)
     #: A secret that both sides have.
@@ -136,6 +138,17 @@ class Transfer(Resource, ABC):
     def run(self, move: Move) -> None:
         """Make a move, and return when the receiver's cache has its last byte."""
 
+    def start(self, move: Move) -> None:
+        """In place of `run`, if the engine `overlaps_reads`: begin a read beside the others."""
+        raise NotImplementedError
+
+    def take_ended(self, timeout_s: float) -> Sequence[int]:
+        """The numbers of started reads that have ended since, as soon as there is one.
+
+        There are none if the time is up first, and it waits that long even with none under way.
+        """
+        raise NotImplementedError
+
     def finish(self, move: Move) -> None:
         """Clear up after a move that has ended."""
 
@@ -158,6 +171,8 @@ class Engine:
     Options: ClassVar[type[Model]] = Model
     #: Those whose tensors it copies and reads.
     frameworks: ClassVar[tuple[Framework, ...]] = ("numpy", "jax", "torch")
+    #: Whether its reads have `start` and `take_ended`, and many may be armed at once.
+    overlaps_reads: ClassVar[bool] = False
     #: The top-level names under which its library may be imported. Empty: it is in this package.
     modules: ClassVar[tuple[str, ...]] = ()
     #: Ends the sentence "the engine NAME is not installed: ...".

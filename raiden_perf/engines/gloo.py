@@ -13,7 +13,7 @@ import numpy as np
 from raiden_perf.devices.cache import BlockIds, HostBytes, as_slice
 from raiden_perf.engines.base import Move, Transfer, TransferSetup
 from raiden_perf.engines.channel import Channel
-from raiden_perf.engines.library import LibraryEngine, LibraryTransfer
+from raiden_perf.engines.library import MAX_CALLS, LibraryEngine, LibraryTransfer
 from raiden_perf.model.geometry import TensorCase
 from raiden_perf.model.members import Role
 
@@ -31,6 +31,8 @@ class Message:
     blocks: BlockIds
     slot: HostBytes | None
     tensor: Any
+    #: Tells the messages of overlapping reads apart.
+    tag: int
 
 
 class Gloo(LibraryEngine):
@@ -74,7 +76,8 @@ class GlooTransfer(LibraryTransfer[list[list[Message]]]):
             store = distributed.PrefixStore(str(len(self._groups)), self._store)
             self._groups.append(distributed.ProcessGroupGloo(store, int(self._sends), 2, options))
         self._store.drain()
-        self._threads = self.cleanup.enter_context(ThreadPoolExecutor(len(self._groups), "gloo"))
+        threads = len(self._groups) * min(self.setup.in_flight or 1, MAX_CALLS)
+        self._threads = self.cleanup.enter_context(ThreadPoolExecutor(threads, "gloo"))
 
     def plan(self, move: Move) -> list[list[Message]]:
         """Each stream's messages. Both sides cut a move alike, whatever their blocks."""
@@ -83,12 +86,13 @@ class GlooTransfer(LibraryTransfer[list[list[Message]]]):
         cuts = np.split(blocks, range(self._message_blocks, len(blocks), self._message_blocks))
         pieces = list(itertools.product(self.regions, [(ids, as_slice(ids)) for ids in cuts]))
         streams: list[list[Message]] = []
-        for index, slots in enumerate(self._slots):
+        all_slots = np.empty_like(self._slots) if self.setup.in_flight else self._slots
+        for index, slots in enumerate(all_slots):
             streams.append([])
             for turn, (region, (ids, rows)) in enumerate(pieces[index :: len(self._slots)]):
                 slot = None if rows else slots[turn % len(slots)][: len(ids)]
                 tensor = from_numpy(region[rows] if slot is None else slot)
-                streams[-1].append(Message(region, ids, slot, tensor))
+                streams[-1].append(Message(region, ids, slot, tensor, move.buffer_set))
         return streams
 
     def call_library(self, plan: list[list[Message]]) -> None:
@@ -112,7 +116,7 @@ class GlooTransfer(LibraryTransfer[list[list[Message]]]):
             if self._sends and message.slot is not None:
                 # The default mode would copy through a buffer of its own.
                 np.take(message.region, message.blocks, axis=0, out=message.slot, mode="clip")
-            in_flight.append((message, post([message.tensor], peer_rank, 0)))
+            in_flight.append((message, post([message.tensor], peer_rank, message.tag)))
         for message, work in in_flight:
             self._complete(message, work, deadline)
 

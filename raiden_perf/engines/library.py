@@ -4,9 +4,10 @@ import importlib
 import os
 import sys
 import threading
+import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from functools import cached_property
 from queue import SimpleQueue
@@ -31,10 +32,14 @@ DeviceNames = Annotated[str, Field(pattern=rf"^({_DEVICE}(,{_DEVICE})*)?$", max_
 
 _NEEDS_HOST_MEMORY = "it is given only host memory, which this device's tensors are not in"
 _CLOSE_TIMEOUT_S = 5.0
+# The threads of a library whose calls block. Further reads wait for one.
+MAX_CALLS = 64
 _LOADING = threading.Lock()
 
 
 class LibraryEngine(Engine):
+    overlaps_reads = True
+
     def require(self, device: Device | None) -> None:
         if device is not None and (device.platform != "cpu" or device.name == "xla"):
             raise Unsupported(f"the {self.name} engine cannot run here: {_NEEDS_HOST_MEMORY}")
@@ -62,6 +67,8 @@ class LibraryTransfer(Transfer, Generic[Plan]):
     def __init__(
         self, engine: LibraryEngine, setup: TransferSetup, initiator: Role, callers: set[Role]
     ) -> None:
+        if setup.in_flight and initiator not in callers:
+            raise Unsupported(f"the {engine.name} engine overlaps reads only with the verb read")
         cache = setup.allocate()
         if (memory := cache.memory) is None:
             raise Unsupported(f"the {engine.name} engine cannot run here: {_NEEDS_HOST_MEMORY}")
@@ -84,10 +91,17 @@ class LibraryTransfer(Transfer, Generic[Plan]):
         self._follower_calls = other_role(initiator) in callers
         self._plans: dict[int, Plan] = {}
         self._answered: Future[None]
+        #: The overlapping reads that are under way, by their numbers.
+        self._calls: dict[int, Future[None]] = {}
+        self._armed: dict[int, Move] = {}
 
     @cached_property
     def background(self) -> "Background":
         return Background()
+
+    @cached_property
+    def _callers(self) -> "Background":
+        return Background(min(self.setup.in_flight, MAX_CALLS))
 
     @abstractmethod
     def start_library(self) -> None:
@@ -133,11 +147,11 @@ class LibraryTransfer(Transfer, Generic[Plan]):
         return own, [int(word) for word in theirs.split()]
 
     def handshake(self) -> bytes:
-        with self._naming_the_peer():
+        with self.naming_the_peer():
             return self.channel.invitation()
 
     def connect(self, handshake: bytes) -> None:
-        with self._naming_the_peer():
+        with self.naming_the_peer():
             self.channel.connect(handshake)
             try:
                 self.start_library()
@@ -152,22 +166,45 @@ class LibraryTransfer(Transfer, Generic[Plan]):
 
     def arm(self, move: Move) -> None:
         if self._follower_calls:
-            self._plan_of(move)
-            self._answered = self.background.submit(lambda: self._answer(move))
+            self.plan_of(move)
+            self._armed[move.number] = move
+            answer = self._answer_any if self.setup.in_flight else lambda: self._answer(move)
+            self._answered = self.background.submit(answer)
 
     def run(self, move: Move) -> None:
-        with self._naming_the_peer():
+        with self.naming_the_peer():
             if self._follower_calls:
                 self.channel.send()
             if self.is_caller:
-                self.call_library(self._plan_of(move))
+                self.call_library(self.plan_of(move))
             if self._follower_calls and (failure := self.channel.receive()):
                 raise RunError(failure.decode())
 
+    def start(self, move: Move) -> None:
+        plan = self.plan_of(move)
+        if self._follower_calls:
+            with self.naming_the_peer():
+                self.channel.send(str(move.number).encode())
+        self._calls[move.number] = self._callers.submit(lambda: self.call_library(plan))
+
+    def take_ended(self, timeout_s: float) -> Sequence[int]:
+        if not self._calls:
+            time.sleep(timeout_s)
+        done = wait(self._calls.values(), timeout_s, FIRST_COMPLETED).done
+        ended = [number for number, call in self._calls.items() if call in done]
+        with self.naming_the_peer():
+            for number in ended:
+                self._calls.pop(number).result()
+        return ended
+
     def finish(self, move: Move) -> None:
         if self._follower_calls:
-            with self._naming_the_peer():
+            with self.naming_the_peer():
                 self._answered.result(self.timeout_s)
+                del self._armed[move.number]
+                if call := self._calls.get(move.number):
+                    call.result(self.timeout_s)
+                    del self._calls[move.number]
 
     @property
     def details(self) -> dict[str, JsonValue]:
@@ -185,10 +222,12 @@ class LibraryTransfer(Transfer, Generic[Plan]):
     def close(self) -> None:
         self.channel.close()
         # A call that is stuck keeps the library, and the memory that it may yet write.
-        wait([self.background.submit(self.cleanup.close)], _CLOSE_TIMEOUT_S)
+        if not wait(self._calls.values(), _CLOSE_TIMEOUT_S).not_done:
+            wait([self.background.submit(self.cleanup.close)], _CLOSE_TIMEOUT_S)
         self.background.stop()
+        self._callers.stop()
 
-    def _plan_of(self, move: Move) -> Plan:
+    def plan_of(self, move: Move) -> Plan:
         if move.buffer_set not in self._plans:
             self._plans[move.buffer_set] = self.plan(move)
         return self._plans[move.buffer_set]
@@ -196,11 +235,17 @@ class LibraryTransfer(Transfer, Generic[Plan]):
     def _answer(self, move: Move) -> None:
         self.channel.receive()
         try:
-            self.call_library(self._plan_of(move))
+            self.call_library(self.plan_of(move))
         except Exception as error:
             self.channel.send(self._describe(error).encode())
         else:
             self.channel.send()
+
+    def _answer_any(self) -> None:
+        move = self._armed[int(self.channel.receive())]
+        self._calls[move.number] = self._callers.submit(
+            lambda: self.call_library(self.plan_of(move))
+        )
 
     def _describe(self, error: Exception) -> str:
         if isinstance(error, TimeoutError):
@@ -208,7 +253,7 @@ class LibraryTransfer(Transfer, Generic[Plan]):
         return " ".join(str(error).split()) or type(error).__name__
 
     @contextmanager
-    def _naming_the_peer(self) -> Iterator[None]:
+    def naming_the_peer(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -216,13 +261,18 @@ class LibraryTransfer(Transfer, Generic[Plan]):
             raise RunError(f"{self.engine.name}, with {peer}: {self._describe(error)}") from None
 
 
-class Background:
-    """One thread that takes calls in turn. Unlike an executor's, a stuck one does not stop exit."""
+class _BackgroundThread(threading.Thread):
+    pass
 
-    def __init__(self) -> None:
+
+class Background:
+    """Threads that take calls in turn. Unlike an executor's, a stuck one does not stop exit."""
+
+    def __init__(self, threads: int = 1) -> None:
         self._calls: SimpleQueue[tuple[Callable[[], object], Future[None]] | None] = SimpleQueue()
-        self._thread = threading.Thread(target=self._serve, name="transfer", daemon=True)
-        self._thread.start()
+        self._threads = threads
+        for _ in range(threads):
+            _BackgroundThread(target=self._serve, name="transfer", daemon=True).start()
 
     def submit(self, call: Callable[[], object]) -> Future[None]:
         done: Future[None] = Future()
@@ -230,14 +280,15 @@ class Background:
         return done
 
     def call(self, call: Callable[[], object], timeout_s: float) -> None:
-        """Put a deadline on a call that has none. On this thread itself, the peer keeps it."""
-        if threading.current_thread() is self._thread:
+        """Put a deadline on a call that has none. In the background, whoever waits keeps it."""
+        if isinstance(threading.current_thread(), _BackgroundThread):
             call()
         else:
             self.submit(call).result(timeout_s)
 
     def stop(self) -> None:
-        self._calls.put(None)
+        for _ in range(self._threads):
+            self._calls.put(None)
 
     def _serve(self) -> None:
         for call, done in iter(self._calls.get, None):

@@ -56,10 +56,19 @@ class ManagerRead(Transfer):
     def arm(self, move: Move) -> None:
         self.register_read(request_id(move), move.uuid, move.source_blocks)
 
-    def run(self, move: Move) -> None:
+    def start(self, move: Move) -> None:
         req_id = request_id(move)
         self.start_read(req_id, move.uuid, self.remote, move.source_blocks, move.destination_blocks)
-        self._hop_busy_ns = self.wait(req_id)
+
+    def run(self, move: Move) -> None:
+        self.start(move)
+        self._hop_busy_ns = self.wait(request_id(move))
+
+    def take_ended(self, timeout_s: float) -> Sequence[int]:
+        ended = self.wait_any(timeout_s)
+        for req_id in ended:
+            self.wait(req_id)
+        return [int(req_id.rpartition("-")[2]) for req_id in ended]
 
     def finish(self, move: Move) -> None:
         self.wait(request_id(move))
@@ -89,6 +98,10 @@ class ManagerRead(Transfer):
     @abstractmethod
     def poll_stats(self) -> tuple[list[str], list[str], list[str]]:
         """Take the requests that were sent, were received and failed. Each is given once."""
+
+    @abstractmethod
+    def wait_any(self, timeout_s: float) -> list[str]:
+        """The requests for which `wait` would not block; none if the time is up first."""
 
     @abstractmethod
     def wait(self, req_id: str) -> dict[str, int]:

@@ -13,9 +13,10 @@ from raiden_perf.coordination.addresses import split_address
 from raiden_perf.coordination.nics import DataLink, describe_links
 from raiden_perf.devices import Cache, Device, HostCache
 from raiden_perf.devices.cache import BlockIds, BlockSet
-from raiden_perf.engines.base import Dma, Engine, Move, Transfer, TransferSetup
+from raiden_perf.engines.base import Dma, Engine, Move, Transfer, TransferSetup, Unsupported
 from raiden_perf.engines.manager import Endpoint, ManagerDma, ManagerRead
 from raiden_perf.errors import RunError
+from raiden_perf.model.base import Model
 from raiden_perf.model.geometry import TensorCase
 from raiden_perf.model.pools import WorkerSettings
 
@@ -25,7 +26,15 @@ _FRAMEWORK_SLOT_BYTES = 16 * 2**20
 _SLOT_BYTES = 4 * 2**20
 
 
+class NativeOptions(Model):
+    #: False reads straight between the socket and a cache in host memory, as the libraries do.
+    staged: bool = True
+
+
 class Native(Engine):
+    Options = NativeOptions
+    overlaps_reads = True
+
     def staging_bytes(self, case: TensorCase, parallelism: int, num_slots: int) -> int:
         return parallelism * num_slots * max(_SLOT_BYTES, case.block_bytes)
 
@@ -36,7 +45,7 @@ class Native(Engine):
         return NativePush(setup)
 
     def open_read(self, setup: TransferSetup) -> Transfer:
-        return NativeRead(setup)
+        return NativeRead(setup, staged=self.options.staged)
 
 
 class NativeDma(ManagerDma):
@@ -117,16 +126,19 @@ class NativePush(Transfer):
 
 
 class NativeRead(ManagerRead):
-    def __init__(self, setup: TransferSetup) -> None:
+    def __init__(self, setup: TransferSetup, *, staged: bool = True) -> None:
         super().__init__(cache := setup.allocate())
         self.link_count, self._links = len(setup.links), setup.links
         by_pointer = cache.memory is not None
+        if not (staged or by_pointer):
+            raise Unsupported("only a cache in host memory can be read without staging")
         try:
             self._manager = native.KVCacheManager(
                 _reach(cache),
                 listen=_listen(setup) if setup.role == "sender" else (),
                 parallelism=setup.parallelism,
                 num_slots=setup.num_slots,
+                staged=staged,
                 slot_bytes=native.DEFAULT_SLOT_BYTES if by_pointer else _FRAMEWORK_SLOT_BYTES,
                 options=transport_options(setup.settings, setup.token),
             )
@@ -168,12 +180,17 @@ class NativeRead(ManagerRead):
     def poll_stats(self) -> tuple[list[str], list[str], list[str]]:
         return self._manager.poll_stats()
 
+    def wait_any(self, timeout_s: float) -> list[str]:
+        return self._manager.wait_any(timeout_s)
+
     def wait(self, req_id: str) -> dict[str, int]:
         try:
             report = self._manager.wait(req_id)
         except native.TransferError as error:
             raise RunError(str(error)) from None
         self._details.update(streams=report.streams, congestion_control=report.congestion_control)
+        if not self._manager.staging_bytes_per_stream:
+            return {"wire": report.wire_busy_ns}
         return {"d2h": report.d2h_busy_ns, "wire": report.wire_busy_ns, "h2d": report.h2d_busy_ns}
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """NVIDIA's NIXL: one request for a whole move, from prepared lists of descriptors."""
 
 import time
+from collections.abc import Sequence
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -53,6 +54,7 @@ class NixlTransfer(LibraryTransfer[Indexes]):
     def __init__(self, engine: Nixl, setup: TransferSetup, initiator: Role) -> None:
         self._options: NixlOptions = engine.options
         super().__init__(engine, setup, initiator, {CALLER[self._options.verb]})
+        self._requests: dict[int, Any] = {}
         # It reads some of its variables as it loads.
         self._configure()
         self._api = engine.load("_api")
@@ -122,23 +124,48 @@ class NixlTransfer(LibraryTransfer[Indexes]):
         return (source, destination) if self.setup.role == "sender" else (destination, source)
 
     def call_library(self, plan: Indexes) -> None:
-        agent, verb = self._agent, self._options.verb
         deadline = time.monotonic() + self.timeout_s
+        request = self._request(plan)
+        state = self._agent.transfer(request)
+        while not self._has_ended(request, state):
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            state = self._agent.check_xfer_state(request)
+
+    def start(self, move: Move) -> None:
+        # Its calls do not block, so one thread polls for all reads.
+        with self.naming_the_peer():
+            self._requests[move.number] = request = self._request(self.plan_of(move))
+            if self._agent.transfer(request) == "ERR":
+                self._has_ended(request, "ERR")
+
+    def take_ended(self, timeout_s: float) -> Sequence[int]:
+        limit = time.monotonic() + timeout_s
+        with self.naming_the_peer():
+            while True:
+                for number, request in self._requests.items():
+                    if self._has_ended(request, self._agent.check_xfer_state(request)):
+                        del self._requests[number]
+                        return [number]
+                if time.monotonic() >= limit:
+                    return []
+
+    def _has_ended(self, request: Any, state: str) -> bool:
+        if state == "PROC":
+            return False
+        if state != "DONE":
+            raise RunError(f"a {self._options.verb} failed; see NIXL's log")
+        request.release()
+        return True
+
+    def _request(self, plan: Indexes) -> Any:
         # Merging neighbours could leave fewer descriptors than there are threads.
         keep_apart = len(self.regions) < self.setup.parallelism
-        request = agent.make_prepped_xfer(
-            verb.upper(),
+        return self._agent.make_prepped_xfer(
+            self._options.verb.upper(),
             self._lists[0],
             plan[0],
             self._lists[1],
             plan[1],
             skip_desc_merge=keep_apart,
         )
-        state = agent.transfer(request)
-        while state == "PROC":
-            if time.monotonic() > deadline:
-                raise TimeoutError
-            state = agent.check_xfer_state(request)
-        if state != "DONE":
-            raise RunError(f"a {verb} failed; see NIXL's log")
-        request.release()

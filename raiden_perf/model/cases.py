@@ -21,7 +21,7 @@ from raiden_perf import plugins
 from raiden_perf.errors import UsageError
 from raiden_perf.model.base import Model
 from raiden_perf.model.hops import Hop
-from raiden_perf.model.members import Role
+from raiden_perf.model.members import PAIR, Member, Role
 from raiden_perf.model.pools import Framework
 from raiden_perf.model.results import Better, Result, Status
 from raiden_perf.model.series import Slot
@@ -53,6 +53,7 @@ Count = Annotated[int, Field(strict=True, ge=1, le=2**40)]
 Streams = Annotated[
     int, Field(strict=True, ge=1, le=MAX_PARALLELISM, description="Streams on each link.")
 ]
+Slots = Annotated[int, Field(ge=1, le=64, description="Staging slots.")]
 Shape = Annotated[tuple[Count, ...], Field(min_length=2, max_length=8)]
 
 
@@ -97,6 +98,8 @@ class BaseCase(Model):
     roles: ClassVar[tuple[Role, ...]] = ("receiver",)
     #: Whether both sides run it at once.
     paired: ClassVar[bool] = False
+    #: Whether a paired case talks to `context.group`, and so may have any number of `members`.
+    grouped: ClassVar[bool] = False
     metrics: ClassVar[dict[str, Metric]] = {"bandwidth": BANDWIDTH}
     #: The hops that its figure is made of, if there are several.
     hops: ClassVar[tuple[Hop, ...]] = ()
@@ -152,6 +155,11 @@ class BaseCase(Model):
         return self.framework or "numpy", ""
 
     @property
+    def members(self) -> tuple[Member, ...]:
+        """Those that a pool needs for it."""
+        return PAIR
+
+    @property
     def rotates(self) -> bool:
         return self.cache_mode in ("rotate", "both")
 
@@ -184,6 +192,11 @@ class BaseCase(Model):
         )
         sets = self.rotating_buffer_size or rotation
         return sets * self.set_bytes() + self.scratch_bytes() + self.flushes * _COLD_BYTES
+
+    @property
+    def shared_memory_bytes(self) -> int:
+        """The same for a machine that holds all its members."""
+        return self.memory_bytes * (2 if self.paired else 1)
 
     @property
     def parameters(self) -> dict[str, JsonValue]:

@@ -1,7 +1,7 @@
 """The cases that move a KV cache: layers of equal blocks."""
 
 import math
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, JsonValue, model_validator
 
@@ -17,6 +17,9 @@ LayerShape = Annotated[Shape, Field(description="Of a layer, blocks first.")]
 
 class TransferCase(BaseCase):
     """A case that moves layers of blocks."""
+
+    #: False if the case has sizes of its own, so that `model` may come without `tokens`.
+    needs_tokens: ClassVar[bool] = True
 
     num_layers: Count
     scatter: bool = Field(
@@ -48,7 +51,7 @@ class TransferCase(BaseCase):
         raise NotImplementedError
 
     def _name_ending(self) -> list[str]:
-        serving = [f"{self.model}@{self.tokens}"] if self.model else []
+        serving = [self.model + (f"@{self.tokens}" if self.tokens else "")] if self.model else []
         return [*(["scatter"] if self.scatter else []), *serving]
 
 

@@ -1,9 +1,13 @@
 """Who takes part in a benchmark: one process on one host of a lease."""
 
-from typing import Literal, NamedTuple, get_args
+from typing import Annotated, Literal, NamedTuple, get_args
+
+from pydantic import Field
 
 Role = Literal["sender", "receiver"]
 ROLES: tuple[Role, ...] = get_args(Role)
+#: Of one role. Every member hears every other's messages, so the cost grows with the square.
+MemberCount = Annotated[int, Field(strict=True, ge=1, le=32)]
 
 
 class Member(NamedTuple):
@@ -19,6 +23,11 @@ class Member(NamedTuple):
 SENDER, RECEIVER = Member("sender"), Member("receiver")
 #: The first member of any group listens for the others' control connections.
 PAIR = (SENDER, RECEIVER)
+
+
+def members_of(senders: int, receivers: int) -> tuple[Member, ...]:
+    counts = zip(ROLES, (senders, receivers), strict=True)
+    return tuple(Member(role, rank) for role, count in counts for rank in range(count))
 
 
 def other_role(role: Role) -> Role:

@@ -13,6 +13,7 @@ from raiden_perf.model.user_files import read_json
 
 #: Tokens in one block. A cache holds whole blocks.
 PAGE_TOKENS = 128
+_DERIVED_KEYS = {"shape", "token_shape", "num_layers", "num_blocks", "block_size"}
 
 
 class Geometry(Model):
@@ -65,9 +66,13 @@ def with_geometry(fields: dict[str, Any], folder: Path = Path()) -> dict[str, An
         if "model" in kind.model_fields:
             return fields
         raise UsageError("model and tokens apply to the benchmarks that move a cache")
+    if not kind.needs_tokens:
+        if model is None:
+            return fields
+        tokens = 1
     if not isinstance(model, str) or type(tokens) is not int or tokens < 1:
         raise UsageError("model and tokens go together: a name or a file, and a count above 0")
-    if given := sorted(fields.keys() & {"shape", "num_layers", "num_blocks", "block_size"}):
+    if given := sorted(fields.keys() & _DERIVED_KEYS):
         raise UsageError(f"model derives the geometry, so leave out {', '.join(given)}")
     geometry = load_geometry(model, folder)
     dtype: str = parse(Dtype, fields.get("dtype", geometry.dtype), "dtype")

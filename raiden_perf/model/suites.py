@@ -135,7 +135,9 @@ def _values(kind: type[BaseCase], key: str, value: Any) -> list[Any]:
 
 
 def _matches(case: Case, text: str) -> bool:
-    return fnmatchcase(case.label.lower(), f"*{text.lower().replace('d2d-read', 'd2d_read')}*")
+    # The command line spells a benchmark's name with a dash.
+    text = text.lower().replace(case.benchmark.replace("_", "-"), case.benchmark)
+    return fnmatchcase(case.label.lower(), f"*{text}*")
 
 
 def _without_repeated_baselines(cases: Iterable[Case]) -> Iterator[Case]:

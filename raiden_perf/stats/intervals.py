@@ -19,6 +19,11 @@ def median_interval(samples: Sequence[float]) -> tuple[float, float] | None:
     return ordered[rank - 1], ordered[-rank]
 
 
+def samples_for(percentile: float) -> int:
+    """The fewest samples that give a percentile an interval: 36 for p90, and 368 for p99."""
+    return math.ceil(math.log(_TAIL) / math.log(percentile / 100))
+
+
 def mean_interval(samples: Sequence[float]) -> tuple[float, float] | None:
     """Student's interval; None below two samples."""
     count = len(samples)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from raiden_perf.model.results import Summary
-from raiden_perf.stats.intervals import mean_interval, median_interval
+from raiden_perf.stats.intervals import mean_interval, median_interval, samples_for
 
 
 def summarise(samples_ns: Sequence[float]) -> Summary:
@@ -21,3 +21,10 @@ def summarise(samples_ns: Sequence[float]) -> Summary:
         median_interval_ns=median_interval(samples_ns),
         mean_interval_ns=mean_interval(samples_ns),
     )
+
+
+def tail(samples_ns: Sequence[int], percentile: float) -> int | None:
+    """None below `samples_for`. It is a sample: interpolating would dilute one stall in 100."""
+    if len(samples_ns) < samples_for(percentile):
+        return None
+    return int(np.percentile(samples_ns, percentile, method="higher"))

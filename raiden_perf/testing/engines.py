@@ -31,8 +31,14 @@ _GEOMETRIES: dict[str, dict[str, Any]] = {
     "dma": {"shape": (5, 4, 2, 33), "baselines": False},
     "h2h": {"num_blocks": 5, "block_size": 4099},
     "d2d_read": {"shape": (5, 4, 2, 33)},
+    "d2d_load": {
+        "token_shape": (1, 2, 33),
+        "page_tokens": 4,
+        "token_mix": "4:3,20",
+        "requests": 124,
+    },
 }
-_each_benchmark = pytest.mark.parametrize("benchmark_name", _GEOMETRIES)
+_each_benchmark = pytest.mark.parametrize("benchmark_name", ["dma", "h2h", "d2d_read"])
 
 
 def run_case(case: BaseCase, settings: WorkerSettings | None = None) -> tuple[Result, ...]:
@@ -47,7 +53,9 @@ def run_case(case: BaseCase, settings: WorkerSettings | None = None) -> tuple[Re
         assert peer is not None
         with peer:
             group = greet([peer], job, [case], token, describe_environment())
-            return run_together(case, Context(job.member, device, settings, group.pair))
+            return run_together(
+                case, Context(job.member, device, settings, group.pair, group=group)
+            )
 
     sender, receiver = (Job(attempt_id="test", role=role, settings=settings) for role in ROLES)
     with Listener(_LOOPBACK, 0, terms_of(sender, token)) as listener, ThreadPoolExecutor() as pool:
@@ -69,6 +77,8 @@ class EngineContract:
         kind: Any = case_type(benchmark)
         if not engine_type(self.engine).supports(kind.operation):
             pytest.skip(f"{self.engine} has no {kind.operation}")
+        if kind.grouped and not engine_type(self.engine).overlaps_reads:
+            pytest.skip(f"{self.engine} does not overlap reads")
         if kind.model_fields["framework"].default:
             fields["framework"] = self.framework
         named = {"engine": self.engine, "options": self.options, "sampling": _SAMPLING}
@@ -89,6 +99,12 @@ class EngineContract:
     @pytest.mark.parametrize("parallelism", [2, 16])
     def test_it_takes_any_number_of_streams(self, benchmark_name: str, parallelism: int) -> None:
         self.measure(benchmark_name, num_layers=2, scatter=True, parallelism=parallelism)
+
+    @pytest.mark.parametrize("load", [{"concurrency": 5}, {"request_rate": 5000}], ids=str)
+    def test_overlapping_reads_each_reach_their_own_blocks(self, load: dict[str, int]) -> None:
+        if self.options.get("verb") == "write":
+            pytest.skip("the receiver starts each read")
+        self.measure("d2d_load", scatter=True, parallelism=2, **load)
 
     @_each_benchmark
     def test_it_says_what_was_loaded_and_how_it_ran(self, benchmark_name: str) -> None:

@@ -18,6 +18,7 @@ from raiden_perf.timing.counters import HostCounters
 from raiden_perf.timing.loop import Measurement, TimedCall, measure, to_result
 
 if TYPE_CHECKING:
+    from raiden_perf.coordination.group import Group
     from raiden_perf.coordination.pair import Pair
 
 
@@ -32,6 +33,8 @@ class Context:
     pair: Pair | None = None
     #: Keeps a corrupt result, whatever becomes of the rest of its case.
     keep_corrupt: Callable[[Result], object] = lambda result: None
+    #: All members and the links to them, for a grouped case.
+    group: Group | None = None
 
     @property
     def role(self) -> Role:

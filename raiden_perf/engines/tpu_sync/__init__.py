@@ -13,6 +13,7 @@ __all__ = ["TpuSync", "version"]
 
 class TpuSync(Engine):
     frameworks = ("jax", "torch")
+    overlaps_reads = True
     modules = PACKAGES
     install_hint = (
         "build its jax or torch wheel from https://github.com/google/tpu-sync and install that "

@@ -2,6 +2,8 @@
 
 import json
 import os
+import time
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -11,7 +13,7 @@ from pydantic import JsonValue
 from raiden_perf.coordination.addresses import split_address
 from raiden_perf.devices.cache import BlockIds
 from raiden_perf.engines.base import Move, TransferSetup
-from raiden_perf.engines.manager import Endpoint, ManagerRead
+from raiden_perf.engines.manager import Endpoint, ManagerRead, request_id
 from raiden_perf.engines.tpu_sync.held_cache import manage
 from raiden_perf.errors import RunError
 
@@ -24,6 +26,8 @@ class TpuSyncRead(ManagerRead):
     def __init__(self, package: str, setup: TransferSetup) -> None:
         super().__init__(setup.allocate())
         assert setup.framework
+        # A sender frees a slot only after the receiver has seen the read end, and asked again.
+        spare = 2 if setup.in_flight and setup.role == "sender" else 1
         with _metrics_switched_on() if setup.role == "receiver" else nullcontext():
             self._manager, self._opened = manage(
                 package,
@@ -31,12 +35,15 @@ class TpuSyncRead(ManagerRead):
                 self.cache,
                 setup.settings.peer_timeout_s,
                 max_blocks=setup.num_blocks,
-                num_slots=setup.num_slots,
+                num_slots=spare * setup.num_slots,
                 parallelism=setup.parallelism,
             )
         # Asking drains the manager, so what a wait did not want is kept for whoever does.
         self._finished: tuple[list[str], list[str], list[str]] = ([], [], [])
         self._peer = "its peer"
+        # It fails a read for which it has no slot, so a server has to queue them, as this does.
+        self._free_slots = setup.num_slots
+        self._queued: deque[Move] = deque()
 
     @property
     def details(self) -> dict[str, JsonValue]:
@@ -77,6 +84,30 @@ class TpuSyncRead(ManagerRead):
         finished, self._finished = self._finished, ([], [], [])
         return finished
 
+    def start(self, move: Move) -> None:
+        self._queued.append(move)
+        self._start_queued()
+
+    def run(self, move: Move) -> None:
+        super().start(move)
+        self.wait(request_id(move))
+
+    def take_ended(self, timeout_s: float) -> Sequence[int]:
+        ended = super().take_ended(timeout_s)
+        self._free_slots += len(ended)
+        self._start_queued()
+        return ended
+
+    def wait_any(self, timeout_s: float) -> list[str]:
+        limit = time.monotonic() + timeout_s
+
+        def has_news() -> bool:
+            self._drain()
+            return any(self._finished) or time.monotonic() >= limit
+
+        self._manager.poller.until(has_news, f"a read with {self._peer}")
+        return [req_id for requests in self._finished for req_id in requests]
+
     def wait(self, req_id: str) -> dict[str, int]:
         def has_finished() -> bool:
             self._drain()
@@ -105,6 +136,11 @@ class TpuSyncRead(ManagerRead):
 
     def close(self) -> None:
         self._opened.close()
+
+    def _start_queued(self) -> None:
+        while self._queued and self._free_slots:
+            self._free_slots -= 1
+            super().start(self._queued.popleft())
 
     def _drain(self) -> None:
         for kept, new in zip(self._finished, self._manager.api.poll_stats(), strict=True):

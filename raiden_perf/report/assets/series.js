@@ -68,7 +68,9 @@ function samplesView(result) {
         "Mean ± standard deviation",
         summary.mean_ns && `${time(summary.mean_ns)} ± ${time(summary.stddev_ns)}`,
       ],
-      ["p90, p99", summary.p90_ns && `${time(summary.p90_ns)}, ${time(summary.p99_ns)}`],
+      // Fewer samples give a percentile no interval: see samples_for in stats/intervals.py.
+      ["p90", summary.count >= 36 && time(summary.p90_ns)],
+      ["p99", summary.count >= 368 && time(summary.p99_ns)],
       ["Payload", result.payload_bytes && size(result.payload_bytes)],
       ["Verified bit for bit", result.verified ? "yes" : "no"],
     ]),
