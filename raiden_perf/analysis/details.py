@@ -13,6 +13,7 @@ from raiden_perf.model.suites import bundled_suites
 from raiden_perf.regression.steps import LOOK_BACK_NIGHTS
 from raiden_perf.store import verdicts
 from raiden_perf.store.alerts import AlertRow, read_alerts
+from raiden_perf.store.operations import Assignment, KnownBuild
 from raiden_perf.store.results import read_environment, read_software
 from raiden_perf.store.runs import get_run
 from raiden_perf.store.triage import Decision, read_decisions
@@ -100,7 +101,7 @@ def _software(connection: sa.Connection, *nights: Measurement) -> list[Software]
 def _command(
     connection: sa.Connection, alert: AlertRow, good: Measurement | None, bad: Measurement
 ) -> str:
-    """Two builds in turns if the build changed, else the case alone, to run on the pool's hosts."""
+    """A build check on the pool's hosts, unless `bench` would run the very same code there."""
     run = get_run(connection, bad.run_id)
     if run is None or run.kind != "nightly" or not find_case_type(alert.benchmark):
         return ""
@@ -114,7 +115,8 @@ def _command(
     against = alert.last_good_build or alert.first_bad_build
     if good and not changes_between(*_software(connection, good, bad)):
         against = alert.first_bad_build
-    if against != alert.first_bad_build or "--suite" not in case:
+    is_one_build = against == alert.first_bad_build
+    if not (is_one_build and "--suite" in case and _ran_installed_code(connection, alert, bad)):
         builds = ["--build", alert.first_bad_build, "--against", against]
         return shlex.join(["raiden-perf", "compare", *builds, "--pool", alert.pool, *case])
     if alert.framework:
@@ -123,3 +125,14 @@ def _command(
         is_cuda = (alert.framework, alert.platform) == ("torch", "gpu")
         case += ["--device", "cuda" if is_cuda else alert.platform]
     return shlex.join(["raiden-perf", "bench", alert.benchmark.replace("_", "-"), *case])
+
+
+def _ran_installed_code(connection: sa.Connection, alert: AlertRow, night: Measurement) -> bool:
+    """In place of a wheel, a commit, an image or another Python."""
+    if _software(connection, night)[0].uses_build is False:
+        return True
+    builds = KnownBuild.read(connection, id=alert.first_bad_build)
+    assignments = Assignment.read(connection, run_id=night.run_id, pool=alert.pool)
+    return all(build.kind == "installed" for build in builds) and not any(
+        each.settings.installed_source or each.settings.interpreters for each in assignments
+    )

@@ -4,6 +4,8 @@ from datetime import UTC, datetime
 
 import pytest
 
+from raiden_perf.builds.resolving import remember
+from raiden_perf.model.builds import Build
 from raiden_perf.model.limits import Limits
 from raiden_perf.model.suites import load_suite
 from raiden_perf.store.alerts import save_alert
@@ -156,3 +158,14 @@ def test_the_command_that_reproduces_an_alert_selects_its_case(sqlite_store, ben
     command = json.loads(cli("alerts", "show", 1, "--json").stdout)["command"]
     done = cli(*shlex.split(command)[1:], "--dry-run", "--json")
     assert (done.returncode, case.name in done.stdout) == (0, True), done.stderr
+
+
+@pytest.mark.parametrize(("uses_build", "runs_wheel"), [(True, True), (False, False)])
+def test_the_command_that_reproduces_an_alert_runs_the_pools_build(store, uses_build, runs_wheel):
+    remember(store, Build(id="nixl-1.5", kind="wheel", source="nixl-1.5-py3-none-any.whl"))
+    pool = Pool(store, Limits(floor=100))
+    for value in (200, 1):
+        pool.night([result(value=value, uses_build=uses_build)], build="nixl-1.5")
+    command = json.loads(cli("alerts", "show", 1, "--json").stdout)["command"]
+    on_the_pool = "raiden-perf compare --build nixl-1.5 --against nixl-1.5 --pool local "
+    assert command.startswith(on_the_pool if runs_wheel else "raiden-perf bench dma ")
