@@ -1,4 +1,4 @@
-"""Explaining alerts: the cause, the hop, and the incident of series that moved together."""
+"""Explaining alerts: cause, hop and counters, and the incident of series that moved together."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from raiden_perf.analysis.causes import find_cause
 from raiden_perf.analysis.transfers import NightsOfRun, explain_transfer
+from raiden_perf.regression.counters import moved_since
 from raiden_perf.regression.hops import hops_of, own_hop
 from raiden_perf.regression.scale import median
 from raiden_perf.regression.steps import LOOK_BACK_NIGHTS
@@ -24,6 +25,7 @@ from raiden_perf.store.alerts import (
     save_alert,
     save_incident,
 )
+from raiden_perf.store.counters import read_counters
 from raiden_perf.store.verdict_rows import JudgedNight
 
 _GOOD_NIGHTS = 10
@@ -70,6 +72,9 @@ def _explain(
         "software_changes": changes,
         "hop": hop,
         "hop_reason": hop_reason,
+        "moved_counters": moved_since(
+            *(read_counters(connection, [night.id for night in each]) for each in (good, bad))
+        ),
     }
     if is_settled and not alert.incident_id:
         found["incident_id"] = _incident_for(connection, replace(alert, **found), [*good, *bad])

@@ -22,6 +22,7 @@ from raiden_perf.coordination.addresses import family_of
 from raiden_perf.errors import RunError, UsageError
 from raiden_perf.model.base import Model
 from raiden_perf.model.cases import BaseCase, Metric
+from raiden_perf.model.counters import Counters
 from raiden_perf.model.imports import ImportedValue
 from raiden_perf.model.jobs import BUILD_DIR_VARIABLE, BUILD_USE_VARIABLE
 from raiden_perf.model.members import Role, other_role
@@ -29,6 +30,7 @@ from raiden_perf.model.pools import Seconds
 from raiden_perf.model.results import Better, Result, Subject
 from raiden_perf.model.series import ANY_METRIC, Slot
 from raiden_perf.timing.context import Context
+from raiden_perf.timing.counters import HostCounters
 from raiden_perf.timing.programs import Program
 from raiden_perf.timing.software import record_digest
 
@@ -54,6 +56,7 @@ class Ended(Model):
 
     uses_build: bool = False
     code_digest: str = ""
+    counters: Counters = {}
 
 
 class CommandCase(BaseCase):
@@ -132,6 +135,7 @@ class _Side:
     def __init__(self, case: CommandCase, context: Context, folder: Path) -> None:
         assert context.pair is not None
         self._case, self._context, self._pair, self._folder = case, context, context.pair, folder
+        self._host = HostCounters(uses_network=case.has_two_programs)
         link = self._pair.links[0]
         own = Port(number=context.settings.data_port or _free_port(link.local.address))
         theirs = self._pair.swap(own)
@@ -194,8 +198,14 @@ class _Side:
                 may_stay = role == self._case.server and role != self._case.reporter
                 until_s = time.monotonic() + _SERVER_GRACE_S
                 program.wait_until(lambda: may_stay and time.monotonic() > until_s, "end")
-        peer.send(Ended(uses_build=self._uses_build(), code_digest=self._code_digest()))
+        counters = self._counters() if program else {}
+        peer.send(
+            Ended(uses_build=self._uses_build(), code_digest=self._code_digest(), counters=counters)
+        )
         return theirs or peer.receive(Ended)
+
+    def _counters(self) -> Counters:
+        return {str(self._context.member): self._host.counters()}
 
     def _read(self, program: Program, path: Path) -> list[ImportedValue]:
         # Imported here, since the scheduler loads this file too.
@@ -234,6 +244,7 @@ class _Side:
             "subject": built or self._program_as_subject(version, digest),
             "dependencies": {"programs": digest} if built else {},
             "uses_build": uses_build,
+            "counters": theirs.counters | self._counters(),
         }
         [planned] = case.slots()
         return [

@@ -4,6 +4,7 @@ from collections import Counter
 from datetime import datetime
 
 from raiden_perf.clock import now
+from raiden_perf.model.counters import in_words
 from raiden_perf.model.runs import Run
 from raiden_perf.model.words import counted, minute, percent
 from raiden_perf.report.incidents import Alert, Incident
@@ -133,11 +134,13 @@ def _alert_lines(alerts: list[Alert]) -> list[str]:
 
 
 def _facts(incident: Incident) -> list[str]:
+    moved = next(filter(None, (alert.moved_counters for alert in incident.alerts)), None)
     return [
         f"First bad night: {minute(incident.first_bad_at)}",
         f"Build: {incident.builds}",
         *([f"Hop: {incident.hop}"] if incident.hop else []),
         f"Cause: {incident.cause_in_words}",
+        *([f"Counters: {in_words(moved)}"] if moved else []),
     ]
 
 

@@ -67,6 +67,17 @@ class Network:
         """Drop every packet and tell neither side."""
         self._queue(link, "pfifo limit 0")
 
+    def drop(self, percent, link=0):
+        """Lose this share of the large packets that reach the second host, at random."""
+        host = self.hosts[1]
+        rule = (
+            f"iifname {host.interfaces[link]} meta length > 1000 numgen random mod 100 < {percent}"
+        )
+        chain = f"chain lossy {{ type filter hook input priority 0; {rule} drop; }};"
+        subprocess.run(
+            host.command(system_tool("nft"), f"table ip lossy {{ {chain} }}"), check=True
+        )
+
     def mend(self, link=0):
         """Undo `cut` or `shape`."""
         for host in self.hosts:

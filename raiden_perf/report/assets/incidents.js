@@ -144,6 +144,8 @@ async function incidentPage(id) {
     const alert = incident.alerts.find((each) => each[key]);
     return alert ? [[titleOf(seriesById.get(alert.series_id)), alert[key]]] : [];
   });
+  const moved = incident.alerts.find((each) => each.moved_counters.length)?.moved_counters;
+  if (moved) evidence.push(["Counters that moved", moved.map((each) => each.text).join("; ")]);
   return [
     banner(
       incident.state,
