@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from raiden_perf.errors import UsageError
-from raiden_perf.files import sqlite_companions
+from raiden_perf.files import sqlite_companions, write_atomically
 from raiden_perf.model.config import config_path
 
 _SQLITE_SIGNATURE = b"SQLite format 3\0"
@@ -25,6 +25,17 @@ def require_safe_output(path: Path, *inputs: Path | None, flag: str = "--out") -
     for each in filter(None, (*inputs, config_path())):
         if os.path.isfile(each) and _is_same(target, _resolved(each)):  # noqa: PTH113
             raise UsageError(f"{flag} would overwrite {path}, which is an input")
+
+
+def write_output(path: Path, text: str) -> None:
+    try:
+        if path.exists() and not path.is_file():
+            # A pipe or a device, such as /dev/stdout, must be written to and not replaced.
+            path.write_text(text, encoding="utf-8")
+        else:
+            write_atomically(path.resolve(), text)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _own_database() -> Path | None:

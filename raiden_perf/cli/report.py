@@ -6,9 +6,7 @@ from typing import Annotated
 import typer
 
 from raiden_perf.cli.common import ConfigOption
-from raiden_perf.cli.output_files import require_safe_output
-from raiden_perf.errors import UsageError
-from raiden_perf.files import write_atomically
+from raiden_perf.cli.output_files import require_safe_output, write_output
 from raiden_perf.model.config import config_path, load_config
 from raiden_perf.pipeline.publishing import publish
 from raiden_perf.report.dashboard import default_path, render_dashboard
@@ -33,12 +31,6 @@ def report(
     with open_store() as store:
         publish(store, settings, dashboard=None if out else False)
         page = render_dashboard(store, settings, runs=run or ())
-    try:
-        if path.exists() and not path.is_file():
-            # A pipe or a device, such as /dev/stdout, must be written to and not replaced.
-            path.write_text(page, encoding="utf-8")
-            return
-        write_atomically(path.resolve(), page)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
-    print(path)
+    write_output(path, page)
+    if path.is_file():
+        print(path)
