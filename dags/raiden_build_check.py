@@ -4,7 +4,7 @@ from airflow.sdk import DAG, Param
 
 from raiden_perf.airflow import groups, settings
 from raiden_perf.builds.sources import BUILD_FORMS
-from raiden_perf.model.requests import DEFAULT_COMPARE_BUDGET_S
+from raiden_perf.model.requests import DEFAULT_COMPARE_BUDGET_S, DEFAULT_TOLERANCE_PCT
 
 config = settings.dag_config()
 
@@ -25,8 +25,20 @@ with DAG(
             DEFAULT_COMPARE_BUDGET_S,
             type="number",
             exclusiveMinimum=0,
-            description="No round starts later than this, but six of each build always run, "
-            "so narrow a long suite with the filter.",
+            description="The rounds end at about this time, but a case that is not settled gets "
+            "six, so narrow a long suite with the filter.",
+        ),
+        "require_conclusive": Param(
+            False,
+            type="boolean",
+            description="Pass only if every series excludes a loss of tolerance_pct.",
+        ),
+        "tolerance_pct": Param(
+            DEFAULT_TOLERANCE_PCT,
+            type="number",
+            exclusiveMinimum=0,
+            exclusiveMaximum=100,
+            description="The loss of speed to exclude.",
         ),
     },
     **settings.dag_settings(config),

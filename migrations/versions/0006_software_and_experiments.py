@@ -135,7 +135,7 @@ def table(name: str, *columns: str) -> sa.TableClause:
 
 ASSIGNMENTS = table("assignments", "run_id", "pool", "build", "against", "builds")
 ATTEMPTS = table(
-    "attempts", "id", "run_id", "pool", "purpose", "round", "build", "cases", "heartbeats", *TRIAL
+    "attempts", "id", "run_id", "pool", "purpose", "round", "build", "cases", "heartbeats"
 )
 EXPERIMENTS = table(
     "experiments", "id", "run_id", "pool", "purpose", "number", "baseline", "candidate", "cases"
@@ -193,10 +193,9 @@ def add_columns() -> None:
         "CONSTRAINT fk_measurements_software_id REFERENCES software (id)"
     )
     op.add_column("measurements", sa.Column("uses_build", sa.Boolean))
-    for name in ("measurements", "attempts"):
-        op.add_column(name, sa.Column("experiment_id", sa.Text))
-        op.add_column(name, sa.Column("arm", sa.Text))
-        op.add_column(name, sa.Column("experiment_round", sa.Integer))
+    op.add_column("measurements", sa.Column("experiment_id", sa.Text))
+    op.add_column("measurements", sa.Column("arm", sa.Text))
+    op.add_column("measurements", sa.Column("experiment_round", sa.Integer))
     for name in ("assignments", "attempts"):
         op.add_column(name, sa.Column("failure_kind", sa.Text))
     for name in ("alerts", "incidents", "confirmations"):
@@ -222,7 +221,6 @@ def fill_experiments(connection: sa.Connection) -> None:
             is_baseline = experiment["baseline"] and place != number % 2
             arm = "baseline" if is_baseline else "candidate"
             trial = dict(zip(TRIAL, (experiment["id"], arm, number), strict=True))
-            connection.execute(ATTEMPTS.update().filter_by(id=attempt.id).values(trial))
             measured = MEASUREMENTS.update().filter_by(
                 run_id=run_id, kind=KIND_OF_PURPOSE[purpose], round=attempt.round
             )

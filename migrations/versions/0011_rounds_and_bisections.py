@@ -30,6 +30,7 @@ V_BISECTIONS = """
 def upgrade() -> None:
     add_columns()
     add_tables()
+    fill_turns(op.get_bind())
     op.execute(f"CREATE VIEW v_bisections AS {V_BISECTIONS}")
     if op.get_bind().dialect.name == "postgresql":
         # This keeps the rights that were granted on it, and users' own views of it.
@@ -49,6 +50,15 @@ def add_columns() -> None:
     for name in ("value", "against_value"):
         op.add_column("comparisons", sa.Column(name, sa.Double))
     op.add_column("comparisons", sa.Column("hop", sa.Text))
+
+
+def fill_turns(connection: sa.Connection) -> None:
+    """An attempt that is still open has one turn, whose results are yet to be read."""
+    columns = (sa.column(name, sa.JSON) for name in ("build", "cases", "turns"))
+    attempts = sa.table("attempts", *map(sa.column, ("id", "round", "state")), *columns)
+    for row in connection.execute(attempts.select().where(attempts.c.state != "ended")).all():
+        turn = {"build": row.build, "case_indexes": [*range(len(row.cases))], "round": row.round}
+        connection.execute(attempts.update().filter_by(id=row.id).values(turns=[turn]))
 
 
 def add_tables() -> None:

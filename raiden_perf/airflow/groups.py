@@ -9,10 +9,10 @@ from airflow.sdk import TaskGroup, TriggerRule, XComArg, chain, task_group
 from raiden_perf.airflow import tasks
 from raiden_perf.airflow.settings import RETRIES
 from raiden_perf.airflow.tasks import RESULTS, step
-from raiden_perf.model.requests import BuildCheckRequest, NightlyRequest
+from raiden_perf.model.requests import BisectRequest, BuildCheckRequest, NightlyRequest
 from raiden_perf.pipeline.order import STAGES
 
-__all__ = ["RESULTS", "build_check", "nightly"]
+__all__ = ["RESULTS", "bisect", "build_check", "nightly"]
 
 #: A value, a template, or the result of an earlier task.
 Text = str | XComArg | None
@@ -46,6 +46,8 @@ def build_check(
     suite: Text = None,
     filter: Sequence[str] | XComArg | None = None,
     budget_s: float | XComArg | None = None,
+    require_conclusive: bool | XComArg | None = None,
+    tolerance_pct: float | XComArg | None = None,
     from_params: bool = False,
 ) -> TaskGroup:
     """Measure a new build against a known one, in turns on the same hosts. See `nightly`."""
@@ -53,7 +55,26 @@ def build_check(
         raise TypeError("build_check needs the argument `build`, or from_params=True")
     arguments = {"build": build, "against": against, "pool": pool, "suite": suite}
     more = {"filter": filter, "budget_s": budget_s}
-    return _group(group_id, BuildCheckRequest.kind, arguments | more, from_params)
+    gate = {"require_conclusive": require_conclusive, "tolerance_pct": tolerance_pct}
+    return _group(group_id, BuildCheckRequest.kind, arguments | more | gate, from_params)
+
+
+def bisect(
+    group_id: str | None = "bisect",
+    *,
+    good: Text = None,
+    bad: Text = None,
+    alert: int | XComArg | None = None,
+    pool: Text = None,
+    suite: Text = None,
+    filter: Sequence[str] | XComArg | None = None,
+    budget_s: float | XComArg | None = None,
+    from_params: bool = False,
+) -> TaskGroup:
+    """Find the builds that brought a loss, between two or behind an alert. See `nightly`."""
+    arguments = {"good": good, "bad": bad, "alert": alert, "pool": pool, "suite": suite}
+    more = {"filter": filter, "budget_s": budget_s}
+    return _group(group_id, BisectRequest.kind, arguments | more, from_params)
 
 
 def _group(

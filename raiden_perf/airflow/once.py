@@ -8,7 +8,7 @@ from pathlib import Path
 from raiden_perf.airflow.processes import airflow_environment, interruptible, running
 from raiden_perf.errors import RunError
 from raiden_perf.model.config import LoadedConfig
-from raiden_perf.model.requests import Request
+from raiden_perf.model.requests import Selection
 from raiden_perf.operations.cleanup import Cleanup, clean_up_after
 from raiden_perf.pipeline import drivers
 from raiden_perf.pipeline.context import run_dir
@@ -22,7 +22,9 @@ AIRFLOW_LOG = "airflow.log"
 _INTERRUPTED_LOCK_TIMEOUT_S = 10
 
 
-def run_once(store: Store, config: LoadedConfig, config_file: Path | None, request: Request) -> str:
+def run_once(
+    store: Store, config: LoadedConfig, config_file: Path | None, request: Selection
+) -> str:
     """Return the run's id. However it ends, the run is closed and its hosts are given back."""
     # What earlier runs have left would keep this one waiting, and there may be no watchdog.
     Cleanup(store, config_file).reclaim_and_warn()
@@ -53,7 +55,7 @@ def run_once(store: Store, config: LoadedConfig, config_file: Path | None, reque
     return run_ids[0]
 
 
-def _run_dag(driver: drivers.Driver, variables: dict[str, str], request: Request) -> None:
+def _run_dag(driver: drivers.Driver, variables: dict[str, str], request: Selection) -> None:
     # Airflow gets a database that lasts for this run: in a shared one, a scheduler would take
     # the run's tasks for its own. All that matters afterwards is in our store.
     airflow_home = variables["AIRFLOW_HOME"]

@@ -14,13 +14,14 @@ from raiden_perf.builds import resolving
 from raiden_perf.builds.sources import parse_source
 from raiden_perf.cli.common import stderr
 from raiden_perf.model.config import LoadedConfig
-from raiden_perf.model.requests import NightlyRequest
+from raiden_perf.model.requests import NightlyRequest, Selection
 from raiden_perf.model.suites import bundled_suites
 from raiden_perf.pipeline import progress
 from raiden_perf.pipeline.planning import Planner, cases_of
 from raiden_perf.store import Store
 
 R = TypeVar("R", bound=NightlyRequest)
+S = TypeVar("S", bound=Selection)
 
 SuiteOption = Annotated[
     str | None,
@@ -55,12 +56,12 @@ def showing_progress() -> Iterator[None]:
         progress.log.removeHandler(handler)
 
 
-def from_here(request: R) -> R:
+def from_here(request: S) -> S:
     """Paths on a command line start from the current folder, not from the configuration's."""
     changes = {}
     if request.suite and request.suite not in bundled_suites() and Path(request.suite).is_file():
         changes["suite"] = str(Path(request.suite).absolute())
-    for name in ("build", "against"):
+    for name in ("build", "against", "good", "bad"):
         if text := getattr(request, name, None):
             changes[name] = str(parse_source(text, Path.cwd()))
     return request.model_copy(update=changes)

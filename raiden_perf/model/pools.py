@@ -63,6 +63,8 @@ class PoolBase(WorkerSettings):
     max_chip_hours: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     #: The time for rerunning suspect cases; 0 turns that off.
     confirm_budget_s: float = Field(default=300, ge=0)
+    #: The time for bisecting the alerts that a night puts down to the build; 0 turns that off.
+    bisect_budget_s: float = Field(default=0, ge=0)
     #: When the watchdog reports that the pool has no fresh data.
     stale_after_s: Seconds = 36 * 3600
 

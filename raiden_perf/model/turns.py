@@ -9,7 +9,7 @@ from raiden_perf.model.runs import Trial
 
 class Turn(Model):
     build: Build
-    #: Among the cases of its request or attempt.
+    #: Among its attempt's cases.
     case_indexes: tuple[int, ...]
     #: From 0, among the pool's turns with the same purpose.
     round: int

@@ -4,9 +4,9 @@ Airflow retries one task, never a group of workers. So an attempt's state is kep
 and whichever task is running moves it on: created, sender_started, running, ending, ended.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import get_args
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import cast, get_args
 
 from raiden_perf.builds.shared_wheels import on_this_machine
 from raiden_perf.clock import now, seconds_since
@@ -19,6 +19,7 @@ from raiden_perf.model.pools import WorkerSettings
 from raiden_perf.model.results import Status
 from raiden_perf.model.runs import Trial
 from raiden_perf.model.series import Slot
+from raiden_perf.model.turns import Turn
 from raiden_perf.pipeline import hosts, logs, watching
 from raiden_perf.pipeline.collecting import attempt_dir, batch_of, collect
 from raiden_perf.pipeline.context import PoolRun
@@ -26,10 +27,9 @@ from raiden_perf.pipeline.owners import Owners
 from raiden_perf.pipeline.progress import Waiting
 from raiden_perf.pipeline.tokens import SECRET_VARIABLE, attempt_token, secret_fingerprint
 from raiden_perf.pipeline.watching import Failure
-from raiden_perf.providers.base import HostLostError, Lease
+from raiden_perf.providers.base import HostLostError, Lease, RunsTurns
 from raiden_perf.store.measurements import stored_slots
 from raiden_perf.store.operations import Attempt, AttemptState, Purpose
-from raiden_perf.store.rows import trial_fields
 from raiden_perf.store.runs import uncovered
 from raiden_perf.store.shared_files import serves_other_machines
 
@@ -45,7 +45,7 @@ class MeasurementRequest:
     purpose: Purpose
     build: Build
     cases: tuple[Case, ...]
-    #: From 0, among the pool's requests with this purpose.
+    #: From 0, among the pool's requests with this purpose. Each is a turn of a job.
     round: int = 0
     trial: Trial | None = None
 
@@ -58,15 +58,31 @@ def advance_attempt(
     work: PoolRun, request: MeasurementRequest, until: AttemptState = "ended"
 ) -> Waiting | None:
     """Move the request on as far as it goes without waiting; None once it has reached a state."""
+    return _advance_job(work, [request], until)
+
+
+def advance_in_turns(work: PoolRun, requests: Sequence[MeasurementRequest]) -> Waiting | None:
+    """The same for requests that run one after another: in one job, if the provider can."""
+    jobs = [requests] if isinstance(work.provider, RunsTurns) else [[each] for each in requests]
+    for job in jobs:
+        if waiting := _advance_job(work, job, "ended"):
+            return waiting
+    return None
+
+
+def _advance_job(
+    work: PoolRun, requests: Sequence[MeasurementRequest], until: AttemptState
+) -> Waiting | None:
+    first = requests[0]
     while True:
-        attempts = work.attempts(purpose=request.purpose, round=request.round)
+        attempts = work.attempts(purpose=first.purpose, round=first.round)
         last = attempts[-1] if attempts else None
         if last and not last.failure_kind and _STATES.index(last.state) >= _STATES.index(until):
             return None
         if last and last.state != "ended":
             waiting = _advance(work, last)
-        elif (cases := _cases_left(work, request, last)) or not (last and request.cases):
-            waiting = _create(work, request, cases, last)
+        elif left := [rest for each in requests if (rest := _left_of(work, each, last))]:
+            waiting = _create(work, first.round, left, last)
         else:
             return None
         if waiting:
@@ -85,9 +101,10 @@ def abort_open_attempts(work: PoolRun) -> None:
             _end(work, attempt)
 
 
-def _cases_left(
+def _left_of(
     work: PoolRun, request: MeasurementRequest, last: Attempt | None
-) -> tuple[Case, ...]:
+) -> MeasurementRequest | None:
+    """A request without cases, as a preflight is, is left until an attempt at it succeeds."""
     statuses = _statuses(work, request)
     failed = Owners(request.cases).of_any(s for s, status in statuses.items() if status == "failed")
     unreported = {case.label for case in request.cases if uncovered(case.slots(), statuses)}
@@ -95,10 +112,24 @@ def _cases_left(
     # The case that was cut short goes last: if it kills its worker again, it costs no other case.
     tried = [case.label for case in last.cases] if last else []
     cut_short = next((label for label in tried if label in unreported), None)
-    return tuple(sorted(left, key=lambda case: case.label == cut_short))
+    left.sort(key=lambda case: case.label == cut_short)
+    return replace(request, cases=tuple(left)) if left or not request.cases else None
 
 
-def _statuses(work: PoolRun, request: MeasurementRequest | Attempt) -> dict[Slot, Status]:
+def _requests_of(attempt: Attempt) -> list[MeasurementRequest]:
+    return [
+        MeasurementRequest(
+            attempt.purpose,
+            turn.build,
+            tuple(attempt.cases[index] for index in turn.case_indexes),
+            turn.round,
+            turn.trial,
+        )
+        for turn in attempt.turns
+    ]
+
+
+def _statuses(work: PoolRun, request: MeasurementRequest) -> dict[Slot, Status]:
     batch = batch_of(work, request.purpose, request.build.id, request.round)
     with work.store.read() as connection:
         stored = stored_slots(connection, batch)
@@ -108,42 +139,57 @@ def _statuses(work: PoolRun, request: MeasurementRequest | Attempt) -> dict[Slot
 
 
 def _create(
-    work: PoolRun, request: MeasurementRequest, cases: tuple[Case, ...], last: Attempt | None
+    work: PoolRun, round: int, requests: Sequence[MeasurementRequest], last: Attempt | None
 ) -> Waiting | None:
     # An absent device or framework would be absent again.
     if last and (last.number >= work.settings.attempts or last.failure_kind == "check_failed"):
         raise NoAttemptLeftError(last.cause, kind=last.failure_kind)
-    if waiting := hosts.hold(work):
+    if waiting := hosts.hold(work) or _prepare(work, requests):
         return waiting
-    record = work.lease()
-    try:
-        if not work.provider.prepare(
-            work.as_lease(record), on_this_machine(work.store, request.build)
-        ):
-            return Waiting(f"installing {request.build.id}")
-    except HostLostError as error:
-        hosts.mark_lost(work, str(error))
-        return Waiting(str(error))
+    record, purpose = work.lease(), requests[0].purpose
     number = last.number + 1 if last else 1
     if last:
         work.log_progress(f"starting again, attempt {number} of {work.settings.attempts}")
-    attempt_id = f"{record.id}-{request.purpose}{request.round}-{number}"
+    attempt_id = f"{record.id}-{purpose}{round}-{number}"
     fingerprint = secret_fingerprint(work.store, attempt_id)
+    cases = {case.label: case for request in requests for case in request.cases}
+    places = {label: index for index, label in enumerate(cases)}
+    turns = (
+        Turn(
+            build=each.build,
+            case_indexes=tuple(places[case.label] for case in each.cases),
+            round=each.round,
+            trial=each.trial,
+        )
+        for each in requests
+    )
     with work.store.write() as connection:
         Attempt(
             id=attempt_id,
             run_id=work.run_id,
             pool=work.pool,
-            purpose=request.purpose,
-            round=request.round,
-            **trial_fields(request.trial),
+            purpose=purpose,
+            round=round,
             number=number,
             generation=record.generation,
-            build=request.build,
-            cases=cases,
+            build=requests[0].build,
+            cases=tuple(cases.values()),
+            turns=tuple(turns),
             secret_fingerprint=fingerprint,
             created_at=now(),
         ).add(connection)
+    return None
+
+
+def _prepare(work: PoolRun, requests: Sequence[MeasurementRequest]) -> Waiting | None:
+    lease = work.as_lease(work.lease())
+    try:
+        for build in dict.fromkeys(request.build for request in requests):
+            if not work.provider.prepare(lease, on_this_machine(work.store, build)):
+                return Waiting(f"installing {build.id}")
+    except HostLostError as error:
+        hosts.mark_lost(work, str(error))
+        return Waiting(str(error))
     return None
 
 
@@ -221,14 +267,20 @@ def _start(
         rank=member.rank,
         members=lease.members,
         preflight=is_preflight,
-        cases=attempt.cases,
         later_cases=later_cases,
         frameworks=work.settings.frameworks,
         settings=WorkerSettings(**work.settings.model_dump(include={*WorkerSettings.model_fields})),
         sender_address=sender_address,
     )
-    build = on_this_machine(work.store, attempt.build)
-    work.provider.start(lease, job, build, attempt_token(work.store, attempt.id))
+    turns = [
+        (job.model_copy(update={"cases": each.cases}), on_this_machine(work.store, each.build))
+        for each in _requests_of(attempt)
+    ]
+    token = attempt_token(work.store, attempt.id)
+    if len(turns) == 1:
+        work.provider.start(lease, *turns[0], token)
+    else:
+        cast(RunsTurns, work.provider).start_turns(lease, turns, token)
 
 
 def _observe(work: PoolRun, attempt: Attempt, statuses: watching.Statuses) -> Attempt:
@@ -243,10 +295,11 @@ def _observe(work: PoolRun, attempt: Attempt, statuses: watching.Statuses) -> At
 def _end(work: PoolRun, attempt: Attempt) -> None:
     attempt = collect(work, attempt, stop=True)
     kind, cause = attempt.failure_kind, attempt.cause
-    statuses, folder = _statuses(work, attempt), attempt_dir(attempt)
+    statuses = [pair for each in _requests_of(attempt) for pair in _statuses(work, each).items()]
+    folder = attempt_dir(attempt)
     if not kind and attempt.number < work.settings.attempts:
         # A data connection may break while the workers go on. Corruption is never retried.
-        failed = [slot for slot, status in statuses.items() if status == "failed"]
+        failed = [slot for slot, status in statuses if status == "failed"]
         if failed:
             kind, cause = "failed", f"the case {failed[0].benchmark}/{failed[0].case_name} failed"
     for member in work.settings.members:
@@ -258,7 +311,7 @@ def _end(work: PoolRun, attempt: Attempt) -> None:
             and (line := logs.last_line(work, folder.name, str(member)))
         ):
             cause += f"; the {member}'s log ends: {line}"
-    went_wrong = bool(kind or {"failed", "corrupt"} & {*statuses.values()})
+    went_wrong = bool(kind or any(status in ("failed", "corrupt") for _, status in statuses))
     logs.settle_logs(work, folder.name, went_wrong=went_wrong)
     work.change(attempt, state="ended", cause=cause, failure_kind=kind, ended_at=now())
     for warning in watching.warnings(attempt):

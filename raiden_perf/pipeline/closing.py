@@ -14,6 +14,7 @@ from raiden_perf.pipeline.context import PoolRun
 from raiden_perf.pipeline.measuring import mark_gaps
 from raiden_perf.pipeline.progress import log_progress
 from raiden_perf.pipeline.publishing import config_or_defaults, publish
+from raiden_perf.report.bisection import print_bisection, read_bisection
 from raiden_perf.report.comparison import print_comparison, read_comparison
 from raiden_perf.report.dashboard import write_dashboard
 from raiden_perf.report.terminal import print_run
@@ -74,13 +75,15 @@ def gate(run_id: str) -> Outcome:
 
 
 def print_results(run_id: str) -> None:
-    """What `nightly` or `compare` would end with, for those who read Airflow's logs instead."""
+    """What the command would end with, for those who read Airflow's logs instead."""
     console = Console(width=_LOG_COLUMNS, color_system=None, markup=False, emoji=False)
     with open_store() as store:
         with store.read() as connection:
             run = get_run(connection, run_id)
         if run and run.kind == "build_check":
             print_comparison(read_comparison(store, run_id), console)
+        elif run and run.kind == "bisect":
+            print_bisection(read_bisection(store, run_id), console)
         else:
             print_run(store, run_id, console)
     console.print(f"The dashboard has more, under Runs: {run_id}", soft_wrap=True)

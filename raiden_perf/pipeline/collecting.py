@@ -1,5 +1,6 @@
 """Bringing the workers' files home, and their results into the store."""
 
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -11,11 +12,16 @@ from raiden_perf.model.results import ResultDocument
 from raiden_perf.model.runs import MeasurementKind, Trial
 from raiden_perf.pipeline.context import PoolRun, run_dir
 from raiden_perf.pipeline.logs import store_logs
+from raiden_perf.providers.agent.turns import turn_folders
 from raiden_perf.providers.base import HostLostError
 from raiden_perf.store.measurements import Batch, ingest
 from raiden_perf.store.operations import Attempt, Purpose
 
-_KINDS: dict[Purpose, MeasurementKind] = {"confirm": "confirm", "compare": "build_check"}
+_KINDS: dict[Purpose, MeasurementKind] = {
+    "confirm": "confirm",
+    "compare": "build_check",
+    "bisect": "bisect",
+}
 
 
 def batch_of(
@@ -56,15 +62,23 @@ def collect(work: PoolRun, attempt: Attempt, *, stop: bool) -> Attempt:
 
 
 def _ingest_files(work: PoolRun, attempt: Attempt) -> None:
-    documents = []
-    for member in work.settings.members:
-        for path in sorted((attempt_dir(attempt) / str(member) / RESULTS_DIR).glob("[0-9]*.json")):
+    members = (attempt_dir(attempt) / str(member) for member in work.settings.members)
+    folders = zip(*(turn_folders(own, len(attempt.turns)) for own in members), strict=True)
+    found = [
+        (batch_of(work, attempt.purpose, turn.build.id, turn.round, turn.trial), document)
+        for turn, own in zip(attempt.turns, folders, strict=True)
+        for document in _read_documents(work, own)
+    ]
+    with work.store.write() as connection:
+        for batch, document in found:
+            ingest(connection, batch, document)
+
+
+def _read_documents(work: PoolRun, folders: Iterable[Path]) -> Iterator[ResultDocument]:
+    for folder in folders:
+        for path in sorted((folder / RESULTS_DIR).glob("[0-9]*.json")):
             try:
-                documents.append(ResultDocument.model_validate_json(path.read_bytes()))
+                yield ResultDocument.model_validate_json(path.read_bytes())
             except ValidationError as error:
                 # Its slots stay empty, which fails the run; the other cases are kept.
                 work.log_progress(f"cannot read {path}: {error.errors()[0]['msg']}")
-    batch = batch_of(work, attempt.purpose, attempt.build.id, attempt.round, attempt.trial)
-    with work.store.write() as connection:
-        for document in documents:
-            ingest(connection, batch, document)

@@ -10,4 +10,5 @@ STAGES: dict[str, tuple[tuple[str, ...], ...]] = {
         ("release",),
     ),
     "build_check": ((*_PREPARING, "compare"), ("ingest",), ("release",)),
+    "bisect": ((*_PREPARING, "bisect"), ("ingest",), ("release",)),
 }

@@ -18,7 +18,13 @@ from raiden_perf.model.builds import DEFAULT_KEY, Build, BuildChoice, build_key
 from raiden_perf.model.cases import Case
 from raiden_perf.model.config import LoadedConfig, load_config
 from raiden_perf.model.providers import Pool
-from raiden_perf.model.requests import BuildCheckRequest, NightlyRequest, Request
+from raiden_perf.model.requests import (
+    BisectRequest,
+    BuildCheckRequest,
+    NightlyRequest,
+    Request,
+    Selection,
+)
 from raiden_perf.model.runs import RunKind
 from raiden_perf.model.suites import FRAMEWORKS, Suite, load_suite
 from raiden_perf.model.words import counted
@@ -29,6 +35,7 @@ from raiden_perf.pipeline.allowing import (
     require_allowed_suite,
     require_no_near_miss,
 )
+from raiden_perf.pipeline.bisect_ranges import BuildRange, find_range
 from raiden_perf.pipeline.estimating import (
     Estimate,
     estimate_build_check,
@@ -124,6 +131,8 @@ class Planner:
     store: Store
     config: LoadedConfig
     request: Request
+    #: Of a bisection, whose `request` is then the build check of its two ends.
+    build_range: BuildRange | None = None
     _resolved: dict[Source, Build] = field(default_factory=dict)
 
     def builds_of(self, name: str) -> tuple[BuildChoice, ...]:
@@ -225,6 +234,9 @@ class Planner:
             named_suite=suite if suite != suite_of(self.config, pool, NightlyRequest()) else "",
             filtered=bool(request.filter),
         )
+        if isinstance(request, BuildCheckRequest):
+            gate = request.model_dump(include={"require_conclusive", "tolerance_pct"})
+            assignment = assignment.model_copy(update=gate)
         cases: tuple[Case, ...] = ()
         try:
             cases = cases_of(self.config, name, request)
@@ -242,10 +254,12 @@ class Planner:
                 resolving.remember(self.store, used)
         keys = {key for choice in builds for key in choice.keys}
         cases = tuple(c for c in cases if build_key(c.engine, c.framework, pool.builds) in keys)
+        if self.build_range:
+            cases = self.build_range.cases_among(cases)
         return assignment.model_copy(update={"cases": cases, "builds": builds})
 
 
-def plan_run(run_id: str, request_type: type[Request], params: Mapping[str, object]) -> list[str]:
+def plan_run(run_id: str, request_type: type[Selection], params: Mapping[str, object]) -> list[str]:
     """Record a run and its assignments, once, and return the names of its pools."""
     kind = cast(RunKind, request_type.kind)
     pool = params.get("pool")
@@ -276,11 +290,14 @@ class _RefusedError(UsageError):
     """The mistake is in a run's own parameters, and says nothing of any pool."""
 
 
-def _planner(store: Store, request_type: type[Request], params: Mapping[str, object]) -> Planner:
+def _planner(store: Store, request_type: type[Selection], params: Mapping[str, object]) -> Planner:
     config = load_config()
     try:
-        request: Request = parse(request_type, dict(params), "the run's parameters")
-        planner = Planner(store, config, request)
+        request: Request | BisectRequest = parse(request_type, dict(params), "the run's parameters")
+        build_range = None
+        if isinstance(request, BisectRequest):
+            build_range, request = find_range(store, config, request)
+        planner = Planner(store, config, request, build_range)
         mistakes = [planner.mistake_in_request(name) for name in config.select_pools(request.pool)]
     except UsageError as error:
         raise _RefusedError(str(error)) from error
@@ -294,12 +311,16 @@ def record_plan(planner: Planner, run_id: str) -> list[Assignment]:
     pools = config.select_pools(request.pool)
     assignments = [planner.assignment(run_id, name) for name in pools]
     suites = {Path(suite_of(config, pool, request)).stem for pool in pools.values()}
+    kind = BisectRequest.kind if planner.build_range else request.kind
     with planner.store.write() as connection:
-        start_run(connection, run_id, cast(RunKind, request.kind), suite=", ".join(sorted(suites)))
+        start_run(connection, run_id, cast(RunKind, kind), suite=", ".join(sorted(suites)))
         for assignment in assignments:
             assignment.add(connection)
             slots = [slot for case in assignment.cases for slot in case.slots()]
             plan_slots(connection, run_id, assignment.pool, slots)
+            if planner.build_range and assignment.build and assignment.against:
+                ends = (assignment.against.id, assignment.build.id)
+                planner.build_range.add(connection, assignment, *ends)
     for assignment in assignments:
         log_progress(assignment.pool, _summary(assignment, config))
     return assignments

@@ -15,14 +15,16 @@ from raiden_perf.pipeline.attempts import (
     abort_open_attempts,
     advance_attempt,
 )
+from raiden_perf.pipeline.bisect_ranges import add_bisections_of_alerts
 from raiden_perf.pipeline.context import PoolRun
+from raiden_perf.pipeline.experiments.bisecting import run_bisections
 from raiden_perf.pipeline.experiments.comparing import compare_builds
 from raiden_perf.pipeline.experiments.confirming import confirm_suspects
 from raiden_perf.pipeline.measuring import mark_gaps, measure, requests
 from raiden_perf.pipeline.progress import Waiting, poll_interval_s
 from raiden_perf.pipeline.publishing import publish
 from raiden_perf.providers.base import UnreachableError
-from raiden_perf.store import StoreUnreachableError, open_store
+from raiden_perf.store import StoreError, StoreUnreachableError, open_store
 from raiden_perf.store.operations import AttemptState
 
 Step = Callable[[PoolRun], Waiting | None]
@@ -65,17 +67,31 @@ def judge(work: PoolRun) -> None:
 
 def confirm(work: PoolRun) -> Waiting | None:
     config = load_config()
-    if waiting := _complete(work, confirm_suspects(work, config.limits)):
-        return waiting
-    with work.store.write() as connection:
-        explain_alerts(connection)
-    if work.experiments("confirm"):
-        publish(work.store, config)
-    return None
+    if not work.assignment.completed:
+        if waiting := _complete(work, confirm_suspects(work, config.limits)):
+            return waiting
+        with work.store.write() as connection:
+            explain_alerts(connection)
+        if work.experiments("confirm"):
+            publish(work.store, config)
+        if work.settings.bisect_budget_s:
+            add_bisections_of_alerts(work, config)
+    try:
+        return run_bisections(work, config, work.settings.bisect_budget_s)
+    except (StoreError, UnreachableError):
+        raise
+    except RaidenPerfError as error:
+        # The night itself is complete; its alerts just stay without a culprit.
+        work.log_progress(f"the bisection ended early: {error}")
+        return None
 
 
 def compare(work: PoolRun) -> Waiting | None:
     return _complete(work, compare_builds(work, load_config().limits))
+
+
+def bisect(work: PoolRun) -> Waiting | None:
+    return _complete(work, run_bisections(work, load_config(), work.assignment.budget_s))
 
 
 def release(work: PoolRun) -> Waiting | None:
@@ -101,6 +117,7 @@ STEPS: dict[str, Step] = {
     "judge": judge,
     "confirm": confirm,
     "compare": compare,
+    "bisect": bisect,
     "release": release,
 }
 #: The steps that have work to do after a failure too.
@@ -116,7 +133,8 @@ def take_step(name: str, run_id: str, pool: str) -> Waiting | None:
 def take(name: str, work: PoolRun) -> Waiting | None:
     if work.assignment.failure and name not in _SALVAGE_STEPS:
         raise RunError(work.assignment.failure, kind=work.assignment.failure_kind)
-    if work.assignment.completed and name not in _SALVAGE_STEPS:
+    # A night's bisections come after it is complete.
+    if work.assignment.completed and name not in (*_SALVAGE_STEPS, "confirm"):
         return None
     try:
         return _outlast_outage(STEPS[name], work)

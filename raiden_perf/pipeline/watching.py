@@ -70,7 +70,8 @@ def find_failure(attempt: Attempt, statuses: Statuses, settings: WorkerSettings)
         if any(found.level == "error" for own in attempt.findings.values() for found in own):
             return Failure("check_failed", message)
         return Failure("frozen" if frozen else "failed", message)
-    is_late = seconds_since(attempt.created_at) > settings.timeout_s + _GRACE_S
+    limit_s = settings.timeout_s * max(len(attempt.turns), 1)
+    is_late = seconds_since(attempt.created_at) > limit_s + _GRACE_S
     if is_late and not all(map(is_done, statuses.values())):
         limit = f"the pool's timeout_s of {settings.timeout_s:g} s"
         return Failure("timed_out", f"the workers did not finish within {limit}")

@@ -44,7 +44,7 @@ class AgentProvider(ABC):
         name = "install-" + hashlib.sha256(json.dumps(plan).encode()).hexdigest()[:16]
         hosts = distinct(self._host(lease, member) for member in lease.members)
         for host in hosts:
-            self._launch(host, lease, name=name, plan=plan, job=None)
+            self._launch(host, lease, name=name, plans=[plan], turns=[])
         states = [host.call("status", lease, name=name, wait_s=PREPARE_WAIT_S) for host in hosts]
         for host, state in zip(hosts, states, strict=True):
             if state["process"] == "exited" and not state.get("succeeded"):
@@ -55,14 +55,22 @@ class AgentProvider(ABC):
         return all(state["process"] == "exited" for state in states)
 
     def start(self, lease: Lease, job: Job, build: Build, token: str) -> None:
-        host = self._host(lease, job.member)
+        self.start_turns(lease, [(job, build)], token)
+
+    def start_turns(self, lease: Lease, turns: Sequence[tuple[Job, Build]], token: str) -> None:
+        first, _ = turns[0]
+        host = self._host(lease, first.member)
+        builds = list(dict.fromkeys(build for _, build in turns))
         placed = {"address": host.address, "control_port": self._control_port}
         self._launch(
             host,
             lease,
-            name=job_name(job.attempt_id, job.member),
-            plan=self._install_plan(build),
-            job=job.model_dump(mode="json") | placed,
+            name=job_name(first.attempt_id, first.member),
+            plans=[self._install_plan(build) for build in builds],
+            turns=[
+                {"plan": builds.index(build), "job": job.model_dump(mode="json") | placed}
+                for job, build in turns
+            ],
             token=token,
         )
 

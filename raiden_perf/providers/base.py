@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from raiden_perf.errors import RunError
 from raiden_perf.model.builds import Build
@@ -104,3 +104,14 @@ class Provider(Protocol):
 
     def held(self, owner: str) -> Sequence[Lease]:
         """The leases for which resources with this owner's label exist."""
+
+
+@runtime_checkable
+class RunsTurns(Protocol):
+    """A provider that can run several builds in one job, which makes an experiment quick."""
+
+    def start_turns(self, lease: Lease, turns: Sequence[tuple[Job, Build]], token: str) -> None:
+        """As `start`, with a worker for each turn, one after another, until one fails.
+
+        The jobs share their attempt and member. Their files are in `agent.turns.turn_folders`.
+        """

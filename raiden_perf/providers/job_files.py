@@ -28,7 +28,8 @@ def parse_progress(text: str | bytes | None) -> Progress | None:
 
 def fetched_results(destination: Path) -> list[str]:
     """The files that need no second copy, since a result document never changes."""
-    return [f"{RESULTS_DIR}/{path.name}" for path in (destination / RESULTS_DIR).glob("*.json")]
+    paths = destination.glob(f"**/{RESULTS_DIR}/*.json")
+    return [path.relative_to(destination).as_posix() for path in paths]
 
 
 def save_files(files: Mapping[str, bytes], destination: Path) -> None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from raiden_perf.model.limits import SeriesLimits
 from raiden_perf.model.results import Better
 from raiden_perf.model.runs import Cause
 from raiden_perf.model.software import Changes
@@ -13,7 +14,7 @@ from raiden_perf.regression.scale import loss_between, loss_of
 
 #: A new build is cleared once a slowdown of this size, or the drop if smaller, is excluded.
 CLEARED_LOSS = loss_of(10)
-_ONE_ARM_ROUNDS = 6
+_FEWEST_RERUNS, _ONE_ARM_ROUNDS = 3, 6
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def diagnose(reruns: Reruns, *, out_of: int, min_effect_pct: float) -> Diagnosis
 def _one_arm(reruns: Reruns) -> Diagnosis:
     rounds = len(reruns.new)
     enough = rounds >= _ONE_ARM_ROUNDS
-    if rounds < comparison.FEWEST_ROUNDS:
+    if rounds < _FEWEST_RERUNS:
         return Diagnosis("unknown", f"Only {rounds} reruns finished.", False, rounds, None)
     again = reruns.below_baseline(reruns.new)
     seen = f"{rounds} reruns are {_say(again.centre)} than the baseline"
@@ -106,22 +107,22 @@ def _one_arm(reruns: Reruns) -> Diagnosis:
 
 def _two_arms(reruns: Reruns, out_of: int, min_effect_pct: float) -> Diagnosis:
     pair = Paired(reruns.new, reruns.old, reruns.better)
-    compared = comparison.compare_one(pair, out_of, min_effect_pct)
+    compared = comparison.compare_one(pair, out_of, SeriesLimits(min_effect_pct=min_effect_pct))
     rounds = compared.rounds
     if compared.ratio is None or compared.low is None:
         reason = f"Only {rounds} rounds of both builds finished."
         return Diagnosis("unknown", reason, False, rounds, compared)
-    seen = f"in {rounds} rounds the new build is {_say(-math.log(compared.ratio))} than the old"
+    seen = f"in {rounds} rounds the new build is {_say(compared.loss)} than the old"
     worst_loss = -math.log(compared.low)
     if compared.outcome == "slower":
-        cause, reason = _blame_build(reruns, -math.log(compared.ratio), min_effect_pct)
+        cause, reason = _blame_build(reruns, compared.loss, min_effect_pct)
         changes = str(reruns.between_arms)
         reason = f"{reason}{changes and f' ({changes})'}: {seen}."
         return Diagnosis(
             cause, reason, compared.settled, rounds, compared, software_changes=changes
         )
-    cause, reason = _look_elsewhere(reruns, -math.log(compared.ratio), worst_loss)
-    cleared = rounds in comparison.LOOKS and worst_loss < min(reruns.drop, CLEARED_LOSS)
+    cause, reason = _look_elsewhere(reruns, compared.loss, worst_loss)
+    cleared = worst_loss < min(reruns.drop, CLEARED_LOSS)
     settled = rounds >= comparison.MAX_ROUNDS or (cleared and cause != "unknown")
     changes = str(reruns.in_both_arms) if cause in ("build", "dependency") else ""
     reason = f"{reason}{changes and f', and both now run with {changes}'}: {seen}."
@@ -130,8 +131,9 @@ def _two_arms(reruns: Reruns, out_of: int, min_effect_pct: float) -> Diagnosis:
 
 def _blame_build(reruns: Reruns, loss: float, min_effect_pct: float) -> tuple[Cause, str]:
     if reruns.control:
-        control = comparison.compare_one(reruns.control, 1, min_effect_pct)
-        if control.outcome == "slower" and -math.log(control.ratio or 1) > loss * 2 / 3:
+        limits = SeriesLimits(min_effect_pct=min_effect_pct)
+        control = comparison.compare_one(reruns.control, 1, limits)
+        if control.outcome == "slower" and control.loss > loss * 2 / 3:
             if reruns.between_arms.dependencies:
                 return "dependency", "The framework's own copy slowed as much"
             return "unknown", "The framework's own copy slowed as much, so suspect a dependency"

@@ -12,8 +12,9 @@ from raiden_perf.model.runs import Run
 from raiden_perf.model.words import counted
 from raiden_perf.status.concerns import WHOLE, Concern, State, Status
 from raiden_perf.status.series_changes import changed_series
-from raiden_perf.store.activity import attempt_summaries, compared_series
+from raiden_perf.store.activity import attempt_summaries, compared_series, tolerance_of
 from raiden_perf.store.alerts import AlertRow, read_alerts
+from raiden_perf.store.bisections import Bisection, BisectionFinding
 from raiden_perf.store.figures import Figure, night_figures, series_of_night_before
 from raiden_perf.store.operations import LeaseRecord
 from raiden_perf.store.outcomes import Outcome, Part, read_outcomes, read_parts, save_outcomes
@@ -26,6 +27,9 @@ _OF_FIGURES: dict[State, str] = {
     "noisy": "too noisy to tell",
     "no_baseline": "with no baseline yet",
 }
+
+
+_SUBJECTS = {"nightly": "Last night", "bisect": "The bisection"}
 
 
 def run_status(connection: sa.Connection, run_id: str, *, is_ending: bool = False) -> Status:
@@ -68,7 +72,7 @@ def save_status(
 def own_status(connection: sa.Connection, run: Run, *, is_ending: bool = False) -> Status:
     """What the run itself did, whatever alerts are open."""
     parts = read_parts(connection, [run])[run.id]
-    subject = "Last night" if run.kind == "nightly" else "The build check"
+    subject = _SUBJECTS.get(run.kind, "The build check")
     judged = dict.fromkeys((part.pool for part in parts), 0)
     if not (run.finished_at or is_ending):
         # No more is said of it, since what is missing may yet come.
@@ -80,6 +84,8 @@ def own_status(connection: sa.Connection, run: Run, *, is_ending: bool = False) 
     concerns += _retries(connection, run)
     if run.kind == "build_check":
         concerns += _comparisons(connection, run)
+    elif run.kind == "bisect":
+        concerns += _bisections(connection, run)
     else:
         figures = night_figures(connection, run.id)
         for pool in judged:
@@ -121,7 +127,8 @@ def figure_concerns(pool: str, figures: Sequence[Figure], run_id: str = "") -> I
 def _failures(connection: sa.Connection, run: Run, parts: Sequence[Part]) -> Iterator[Concern]:
     if not parts and not run.finished_at:
         yield Concern("failed", "", "nothing was planned", run.id)
-    found = problems(connection, run.id)
+    # A bisection leaves out the builds that do not run, and fails if one of its ends does not.
+    found = problems(connection, run.id) if run.kind != "bisect" else []
     lost = lost_figures(connection, run.id) if found and run.kind == "nightly" else []
     leases = LeaseRecord.read(connection, run_id=run.id)
     for part in parts:
@@ -170,11 +177,13 @@ def _recorded_failures(
 def _retries(connection: sa.Connection, run: Run) -> Iterator[Concern]:
     """An engine that crashes one time in two is not fine, though its second attempt passes."""
     for attempt in attempt_summaries(connection, run.id):
-        if attempt.failure_kind not in (None, "stopped", "check_failed"):
+        is_expected = attempt.purpose == "bisect" or attempt.failure_kind == "check_failed"
+        if attempt.failure_kind not in (None, "stopped") and not is_expected:
             yield Concern("retried", attempt.pool, f"an attempt failed: {attempt.cause}", run.id)
 
 
 def _comparisons(connection: sa.Connection, run: Run) -> Iterator[Concern]:
+    tolerance_pct, is_required = tolerance_of(connection, run.id)
     groups = defaultdict(list)
     for row in compared_series(connection, run.id):
         groups[row.pool, row.outcome].append(row.series)
@@ -183,8 +192,21 @@ def _comparisons(connection: sa.Connection, run: Run) -> Iterator[Concern]:
         if outcome == "slower":
             message = f"the new build is slower in {amount}"
             yield Concern("slower", pool, message, run.id, tuple(names))
+        elif outcome == "inconclusive" and is_required:
+            message = f"a loss of {tolerance_pct:g}% is not excluded in {amount}"
+            yield Concern("not_excluded", pool, message, run.id, tuple(names))
         elif outcome == "inconclusive":
             yield Concern("inconclusive", pool, f"{amount} inconclusive", run.id, tuple(names))
+
+
+def _bisections(connection: sa.Connection, run: Run) -> Iterator[Concern]:
+    for each in Bisection.read(connection, run_id=run.id):
+        findings = BisectionFinding.read(connection, bisection_id=each.id)
+        for message in dict.fromkeys(finding.in_words() for finding in findings):
+            yield Concern("slower", each.pool, message, run.id, headline=f"Bisected: {message}")
+        if each.outcome == "not_reproduced":
+            message = "could not reproduce a loss"
+            yield Concern("inconclusive", each.pool, message, run.id, headline=message.capitalize())
 
 
 def _night(

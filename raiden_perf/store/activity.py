@@ -5,6 +5,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
+from raiden_perf.model.requests import DEFAULT_TOLERANCE_PCT
 from raiden_perf.store.statements import fetch, select_fields
 from raiden_perf.store.tables.operations import assignments, attempts, comparisons, leases
 from raiden_perf.store.tables.telemetry import series
@@ -41,6 +42,15 @@ class ComparedSeries:
     ratio_high: float | None
     rounds: int
     outcome: str
+    unit: str
+    value: float | None
+    against_value: float | None
+    hop: str | None
+
+    @property
+    def worst_loss_pct(self) -> float:
+        """The largest loss of speed that the interval leaves open."""
+        return 100 * (1 - (self.ratio_low or 0))
 
 
 def attempt_summaries(connection: sa.Connection, run_id: str) -> list[AttemptSummary]:
@@ -68,3 +78,12 @@ def pools_still_leased(connection: sa.Connection, run_id: str) -> set[str]:
 def chip_hours_by_run(connection: sa.Connection) -> dict[str, float]:
     query = sa.select(leases.c.run_id, sa.func.sum(leases.c.chip_hours)).group_by(leases.c.run_id)
     return dict(connection.execute(query).all())
+
+
+def tolerance_of(connection: sa.Connection, run_id: str) -> tuple[float, bool]:
+    """The loss that a build check was to exclude, and whether it had to."""
+    query = sa.select(*assignments.c["tolerance_pct", "require_conclusive"]).filter_by(
+        run_id=run_id
+    )
+    tolerance_pct, is_required = connection.execute(query).first() or (DEFAULT_TOLERANCE_PCT, False)
+    return tolerance_pct, is_required

@@ -60,8 +60,18 @@ class BisectionFinding(Record):
     ratio_high: float | None
     rounds: int
 
+    def in_words(self) -> str:
+        if self.culprit:
+            return f"the culprit is {self.culprit}"
+        return f"a loss came after {self.after_build}, and no later than {self.up_to_build}"
+
 
 def series_named(connection: sa.Connection, names: Collection[str]) -> dict[str, tuple[int, Slot]]:
     """The id and the slot of each."""
     query = sa.select(*series.c[("id", "name", *SLOT_FIELDS)]).where(series.c.name.in_(names))
     return {row.name: (row.id, slot_of(row)) for row in connection.execute(query)}
+
+
+def names_of_series(connection: sa.Connection, ids: Collection[int]) -> dict[int, str]:
+    query = sa.select(*series.c["id", "name"]).where(series.c.id.in_(ids))
+    return {row.id: row.name for row in connection.execute(query)}

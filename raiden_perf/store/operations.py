@@ -13,7 +13,6 @@ from raiden_perf.model.cases import Case
 from raiden_perf.model.jobs import Finding
 from raiden_perf.model.providers import Pool
 from raiden_perf.model.requests import DEFAULT_TOLERANCE_PCT
-from raiden_perf.model.runs import Arm, Trial
 from raiden_perf.model.turns import RoundSet, Turn
 from raiden_perf.store.statements import insert_new
 from raiden_perf.store.tables import operations as tables
@@ -198,15 +197,12 @@ class Attempt(Record):
     purpose: Purpose
     #: From 0, among the pool's requests with this purpose.
     round: int
-    experiment_id: str | None = None
-    arm: Arm | None = None
-    experiment_round: int | None = None
     #: From 1, among the attempts at the same request.
     number: int
     generation: int
     build: Build
     cases: tuple[Case, ...]
-    #: Of an experiment. Without them it has one turn: all of its cases, on its build.
+    #: What each member runs, in order. `build` and `round` are those of its request's first.
     turns: tuple[Turn, ...] = ()
     secret_fingerprint: str
     state: AttemptState = "created"
@@ -219,12 +215,6 @@ class Attempt(Record):
     created_at: datetime
     collected_at: datetime | None = None
     ended_at: datetime | None = None
-
-    @property
-    def trial(self) -> Trial | None:
-        if self.experiment_id is None or self.arm is None or self.experiment_round is None:
-            return None
-        return Trial(self.experiment_id, self.arm, self.experiment_round)
 
 
 class StoredComparison(Record):

@@ -167,7 +167,7 @@ def test_a_build_check_from_the_form_passes_on_celery(
         assert run_from_form(client, "raiden_build_check", **conf)[0] == "success"
         assert hosts.leftovers() == []
     assert all("Executing workload" in log.read_text() for log in logs)
-    assert query("SELECT rounds FROM v_comparisons") == [(6,)]
+    assert query("SELECT rounds FROM v_comparisons") in ([(4,)], [(6,)])
     [gate_log] = airflow_home().glob("logs/**/task_id=gate/*.log")
     assert "Not found slower" in gate_log.read_text()
 

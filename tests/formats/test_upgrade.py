@@ -36,20 +36,19 @@ def test_stored_rounds_get_their_experiments_and_arms(database_url, tmp_path):
             assert {each.purpose for each in experiments} == {"confirm", "compare"}
             for experiment in experiments:
                 check_experiment(connection, experiment)
-            assert all(each.trial is None for each in Attempt.read(connection, purpose="measure"))
 
 
 def check_experiment(connection, experiment):
     [assignment] = Assignment.read(connection, run_id=experiment.run_id)
     [choice] = assignment.builds
     assert (experiment.candidate, experiment.baseline) == (choice.build, choice.against)
-    attempts = Attempt.read(connection, experiment_id=experiment.id)
-    arms = [(each.arm, each.experiment_round) for each in attempts]
+    attempts = Attempt.read(connection, run_id=experiment.run_id, purpose=experiment.purpose)
+    stored = [entry.batch for entry in read_results(connection, experiment.run_id)]
+    trials = {batch.round: batch.trial for batch in stored if batch.kind != "nightly"}
+    assert {trial.experiment_id for trial in trials.values()} == {experiment.id}
+    arms = [trials[each.round][1:] for each in attempts]
     if experiment.purpose == "compare":
         assert arms[:4] == ARMS
     else:
         assert arms == [("candidate", each.round) for each in attempts]
     assert attempts[0].heartbeats["sender"].process in ("running", "exited")
-    stored = [entry.batch for entry in read_results(connection, experiment.run_id)]
-    trials = {batch.round: batch.trial for batch in stored if batch.kind != "nightly"}
-    assert trials == {each.round: each.trial for each in attempts}

@@ -53,7 +53,7 @@ def test_each_build_measures_its_cases_and_a_slower_one_is_found(
     extra = {"builds": {"allow": [tmp_path]}, "limits": {"collapse_pct": 100}}
     pool = {"builds": {"native": "installed"}, "confirm_budget_s": 900}
     good, slow = rates(tmp_path, 100), rates(tmp_path, 50)
-    monkeypatch.setattr("raiden_perf.pipeline.experiments.rounds.MAX_ROUNDS", 3)
+    monkeypatch.setattr("raiden_perf.pipeline.experiments.rounds.MAX_ROUNDS", 4)
     configure(tmp_path, monkeypatch, [SCRIPT, QUICK_CASE], extra=extra, build=good, **pool)
     first = Night()
     assert first.finish().status == ExitStatus.OK
@@ -96,9 +96,9 @@ def test_a_build_that_no_case_loads_is_an_error(tmp_path, monkeypatch, is_check)
 @pytest.mark.full
 @pytest.mark.slow
 def test_a_command_is_compared_like_any_other_case(tmp_path, monkeypatch):
-    monkeypatch.setattr("raiden_perf.pipeline.experiments.rounds.MAX_ROUNDS", 3)
+    monkeypatch.setattr("raiden_perf.pipeline.experiments.rounds.MAX_ROUNDS", 4)
     configure(tmp_path, monkeypatch, [SCRIPT], extra={"builds": {"allow": [tmp_path]}})
     check = Night(BuildCheckRequest, build=rates(tmp_path, 50), against=rates(tmp_path, 100))
     assert check.finish().status == ExitStatus.REGRESSION
     compared = query("SELECT metric, ratio, rounds, outcome FROM v_comparisons")
-    assert compared == [("rate", pytest.approx(0.5), 3, "slower")]
+    assert compared == [("rate", pytest.approx(0.5), 4, "slower")]

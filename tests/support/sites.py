@@ -7,6 +7,7 @@ import re
 import zipfile
 import zlib
 from base64 import b64decode
+from types import SimpleNamespace
 
 from raiden_perf.clock import now
 from raiden_perf.errors import RaidenPerfError
@@ -29,7 +30,10 @@ FILTER = ["x4-"]
 
 
 class Site:
-    """`measure(pool, attempt, slot)` gives the fields of a result, or None if it never comes."""
+    """`measure(pool, attempt, slot)` gives the fields of a result, or None if it never comes.
+
+    The attempt has the `build`, `round` and `trial` of the turn.
+    """
 
     def __init__(self, store, folder, monkeypatch, pools=("a",), cases=CASES, extra=(), **settings):
         self.store, self.folder, self.runs = store, folder, 0
@@ -44,22 +48,26 @@ class Site:
         for name in ("_sqlite_engine", "_postgres_engine"):
             monkeypatch.setattr(database, name, functools.cache(getattr(database, name)))
 
-    def wheel(self, name):
-        path = self.folder / "wheels" / f"{name}-1-py3-none-any.whl"
+    def wheel(self, name, version=1):
+        path = self.folder / "wheels" / f"{name}-{version}-py3-none-any.whl"
         if not path.exists():
             path.parent.mkdir(exist_ok=True)
             with zipfile.ZipFile(path, "w") as archive:
                 archive.writestr(f"{name}.py", "")
         return str(path)
 
-    def night(self, killed_before=None, reported=True, **params):
+    def wheels(self, count):
+        """Versions 0 and up of one package, whose builds' ids `version_of` reads."""
+        return [self.wheel("engine", version) for version in range(count)]
+
+    def night(self, killed_before=None, reported=True, request=NightlyRequest, **params):
         """Returns the run's id. A kill leaves the first pool at that step, and the rest unbegun."""
         self.runs += 1
         run_id, pools = f"night-{self.runs}", []
         with contextlib.suppress(RaidenPerfError):
-            pools = planning.plan_run(run_id, NightlyRequest, params)
+            pools = planning.plan_run(run_id, request, params)
         for pool in pools:
-            for stage in STAGES["nightly"]:
+            for stage in STAGES[request.kind]:
                 with contextlib.suppress(RaidenPerfError):
                     for name in stage:
                         if name == killed_before:
@@ -80,16 +88,20 @@ class Site:
                 lease.update(connection, expires_at=now())
 
     def _work(self, work, attempt):
-        results, ending = [], {}
-        for case in attempt.cases:
-            for slot in case.slots():
-                if (fields := self.measure(work.pool, attempt, slot)) is None:
-                    ending = {"cause": "the worker crashed", "failure_kind": "failed"}
-                else:
-                    results.append(self._result(case, slot, fields))
-        batch = batch_of(work, attempt.purpose, attempt.build.id, attempt.round, attempt.trial)
+        documents, ending = {}, {}
+        for turn in attempt.turns:
+            results, seen = [], SimpleNamespace(**dict(attempt) | dict(turn))
+            for case in (attempt.cases[index] for index in turn.case_indexes):
+                for slot in case.slots():
+                    if (fields := self.measure(work.pool, seen, slot)) is None:
+                        ending = {"cause": "the worker crashed", "failure_kind": "failed"}
+                    else:
+                        results.append(self._result(case, slot, fields))
+            batch = batch_of(work, attempt.purpose, turn.build.id, turn.round, turn.trial)
+            documents[batch] = ResultDocument(environment={}, results=tuple(results))
         with work.store.write() as connection:
-            ingest(connection, batch, ResultDocument(environment={}, results=tuple(results)))
+            for batch, document in documents.items():
+                ingest(connection, batch, document)
         work.change(attempt, state="ended", ended_at=now(), **ending)
 
     def _result(self, case, slot, fields):
@@ -109,6 +121,10 @@ class Site:
             "measured_at": self.now(),
         }
         return Result(**slot.model_dump(), **usual | fields)
+
+
+def version_of(build_id):
+    return int(build_id.split("-")[1])
 
 
 def first_screen():

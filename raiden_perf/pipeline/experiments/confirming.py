@@ -12,7 +12,8 @@ from raiden_perf.model.limits import Limits
 from raiden_perf.model.series import Slot
 from raiden_perf.model.software import Software
 from raiden_perf.pipeline.context import PoolRun
-from raiden_perf.pipeline.experiments.rounds import Measured, add_experiments, measured, run_rounds
+from raiden_perf.pipeline.experiments.measured import Measured
+from raiden_perf.pipeline.experiments.rounds import Budget, add_experiments, measured, run_rounds
 from raiden_perf.pipeline.owners import Owners
 from raiden_perf.pipeline.progress import Waiting
 from raiden_perf.providers.base import UnreachableError
@@ -34,8 +35,9 @@ def confirm_suspects(work: PoolRun, limits: Limits) -> Waiting | None:
             for each, found in _diagnose(suspects, so_far, limits)
         }
 
+    budget = Budget(work.assignment.budget_s, owed_rounds=2)
     try:
-        if waiting := run_rounds(work, "confirm", open_cases):
+        if waiting := run_rounds(work, "confirm", open_cases, budget):
             return waiting
     except (StoreError, UnreachableError):
         raise

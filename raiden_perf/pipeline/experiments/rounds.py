@@ -1,53 +1,48 @@
-"""Running experiments: rounds of each arm, in fresh processes, for as long as a policy wants."""
+"""Running experiments: rounds of each arm, in fresh processes, for as long as a policy wants.
 
+The hosts run a set of rounds as one job. Between the sets, the policy chooses the cases.
+"""
+
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from datetime import datetime
 
-from raiden_perf.clock import seconds_since
+from raiden_perf.clock import now, seconds_since
 from raiden_perf.model.builds import Build
 from raiden_perf.model.cases import Case
 from raiden_perf.model.runs import Arm, Trial
-from raiden_perf.model.series import Slot
+from raiden_perf.model.turns import RoundSet
 from raiden_perf.model.words import counted
-from raiden_perf.pipeline.attempts import MeasurementRequest, advance_attempt
-from raiden_perf.pipeline.collecting import batch_of
+from raiden_perf.pipeline.attempts import MeasurementRequest, advance_in_turns
 from raiden_perf.pipeline.context import PoolRun
-from raiden_perf.pipeline.owners import Owners
+from raiden_perf.pipeline.experiments.measured import Measured, read_measured
 from raiden_perf.pipeline.progress import Waiting
-from raiden_perf.regression.comparison import MAX_ROUNDS, new_goes_first
+from raiden_perf.regression.comparison import MAX_ROUNDS
+from raiden_perf.regression.screening import new_goes_first, next_round_set
 from raiden_perf.store.operations import Experiment, Purpose
-from raiden_perf.store.results import StoredResult, read_results
 
+#: Processes differ more than the samples of one do, so many short rounds beat a few long ones.
+_ROUND_BUDGET_S = 0.2
 
-@dataclass
-class ArmResults:
-    stored: list[StoredResult] = field(default_factory=list)
-    #: Each slot's value in each round.
-    values: dict[Slot, dict[int, float]] = field(default_factory=dict)
-    #: One result of each slot that has a value.
-    examples: dict[Slot, StoredResult] = field(default_factory=dict)
+#: From all that was measured, the cases that each experiment should run again, by its id and the
+#: most suspicious first. It may raise, to end the experiments.
+Policy = Callable[[Sequence[Measured]], dict[str, tuple[Case, ...]]]
 
 
 @dataclass(frozen=True)
-class Measured:
-    """What an experiment has given so far."""
+class Budget:
+    seconds: float
+    #: What an open case gets however late it is.
+    owed_rounds: int
+    #: By default, since the first round.
+    since: datetime | None = None
 
-    experiment: Experiment
-    baseline: ArmResults = field(default_factory=ArmResults)
-    candidate: ArmResults = field(default_factory=ArmResults)
-
-    def cases_to_run(self, wanted: Sequence[Slot] | None) -> tuple[Case, ...]:
-        """Those of the slots wanted, or all, unless they failed or were corrupt on either arm."""
-        owners = Owners(self.experiment.cases)
-        results = (entry.result for entry in (*self.baseline.stored, *self.candidate.stored))
-        broken = owners.of_any(r.slot for r in results if r.status not in ("ok", "unsupported"))
-        cases = self.experiment.cases if wanted is None else owners.of_any(wanted)
-        return tuple(case for case in cases if case not in broken)
-
-
-#: From all that was measured, the cases that each experiment should run again, by its id.
-Policy = Callable[[Sequence[Measured]], dict[str, tuple[Case, ...]]]
+    def left_s(self, experiments: Sequence[Experiment]) -> float:
+        starts = (each.planned_at for own in experiments for each in own.round_sets)
+        since = self.since or min(starts, default=None)
+        return self.seconds - (seconds_since(since) if since else 0)
 
 
 def add_experiments(
@@ -70,96 +65,114 @@ def add_experiments(
 
 
 def run_rounds(
-    work: PoolRun,
-    purpose: Purpose,
-    policy: Policy,
-    fewest_rounds: int = 1,
-    check: Callable[[Sequence[Measured]], None] = lambda _: None,
+    work: PoolRun, purpose: Purpose, policy: Policy, budget: Budget, first: int = 0
 ) -> Waiting | None:
-    """Go on until no case is open, or the budget is spent and all have had the fewest rounds.
+    """Go on until no case is open, or the budget is spent and none is owed a round.
 
-    `check` sees the results after each arm, and may raise.
+    The experiments before the number `first` are over.
     """
     while True:
-        begun = work.attempts(purpose=purpose, number=1)
-        requests = [MeasurementRequest(purpose, a.build, a.cases, a.round, a.trial) for a in begun]
-        if requests and (waiting := advance_attempt(work, requests[-1])):
+        every = work.experiments(purpose)
+        experiments = every[first:]
+        if waiting := _advance_newest_set(work, experiments):
             return waiting
-        so_far = measured(work, purpose)
-        check(so_far)
-        request = _other_arm(so_far, requests)
-        if request is None:
-            is_late = begun and seconds_since(begun[0].created_at) > work.assignment.budget_s
-            limit = fewest_rounds if is_late else MAX_ROUNDS
-            request = _next_round(work, so_far, requests, policy, limit)
-        if request is None:
+        open_cases = policy([read_measured(work, each) for each in experiments])
+        left_s = budget.left_s(experiments)
+        # Experiments take turns, so that none uses up the others' time.
+        for experiment in sorted(experiments, key=lambda each: len(each.round_sets)):
+            wanted = open_cases.get(experiment.id, ())
+            if planned := _plan(work, experiment, wanted, left_s, budget.owed_rounds):
+                _begin(work, experiment, *planned, first_turn=sum(map(_turn_count, every)))
+                break
+        else:
             return None
-        if waiting := advance_attempt(work, request):
-            return waiting
 
 
 def measured(work: PoolRun, purpose: Purpose) -> list[Measured]:
-    found = {each.id: Measured(each) for each in work.experiments(purpose)}
-    kind = batch_of(work, purpose, "").kind
-    with work.store.read() as connection:
-        stored = read_results(connection, work.run_id, pool=work.pool, kind=kind)
-    for entry in stored:
-        trial, result = entry.batch.trial, entry.result
-        assert trial, "every result of this kind is of an experiment"
-        own = found[trial.experiment_id]
-        arm = own.baseline if trial.arm == "baseline" else own.candidate
-        arm.stored.append(entry)
-        if result.value is not None:
-            arm.values.setdefault(result.slot, {})[trial.experiment_round] = result.value
-            arm.examples[result.slot] = entry
-    return list(found.values())
+    return [read_measured(work, each) for each in work.experiments(purpose)]
 
 
-def _arms(experiment: Experiment, round: int) -> list[tuple[Arm, Build]]:
-    """In the order in which a round runs them."""
+def _advance_newest_set(work: PoolRun, experiments: Sequence[Experiment]) -> Waiting | None:
+    begun = [each for each in experiments if each.round_sets]
+    if not begun:
+        return None
+    experiment = max(begun, key=lambda each: each.round_sets[-1].first_turn)
+    return advance_in_turns(work, _requests(experiment, experiment.round_sets[-1]))
+
+
+def _brief(case: Case) -> Case:
+    budget_s = min(case.sampling.budget_s, _ROUND_BUDGET_S)
+    sampling = case.sampling.model_copy(update={"budget_s": budget_s})
+    return case.model_copy(update={"sampling": sampling})
+
+
+def _requests(experiment: Experiment, round_set: RoundSet) -> list[MeasurementRequest]:
     arms: list[tuple[Arm, Build]] = [("candidate", experiment.candidate)]
     if experiment.baseline:
         arms.append(("baseline", experiment.baseline))
-    return arms if new_goes_first(round) else arms[::-1]
+    trials = [
+        (build, Trial(experiment.id, arm, round))
+        for round in range(round_set.first_round, round_set.first_round + round_set.rounds)
+        for arm, build in (arms if new_goes_first(round) else arms[::-1])
+    ]
+    cases = tuple(_brief(experiment.cases[index]) for index in round_set.case_indexes)
+    return [
+        MeasurementRequest(experiment.purpose, build, cases, number, trial)
+        for number, (build, trial) in enumerate(trials, start=round_set.first_turn)
+    ]
 
 
-def _other_arm(
-    so_far: Sequence[Measured], requests: Sequence[MeasurementRequest]
-) -> MeasurementRequest | None:
-    """What is left of the last round."""
-    if not requests or not (trial := requests[-1].trial):
+def _turn_count(experiment: Experiment) -> int:
+    return sum(each.rounds for each in experiment.round_sets) * (2 if experiment.baseline else 1)
+
+
+def _plan(
+    work: PoolRun, experiment: Experiment, wanted: Sequence[Case], left_s: float, owed_rounds: int
+) -> tuple[list[int], int] | None:
+    """The next set's cases and its number of rounds."""
+    done: Counter[int] = Counter()
+    for each in experiment.round_sets:
+        done.update(dict.fromkeys(each.case_indexes, each.rounds))
+    most = MAX_ROUNDS if left_s > 0 else min(owed_rounds, MAX_ROUNDS)
+    places = {case.label: index for index, case in enumerate(experiment.cases)}
+    indexes = [places[case.label] for case in wanted if done[places[case.label]] < most]
+    if not indexes:
         return None
-    [experiment] = [e.experiment for e in so_far if e.experiment.id == trial.experiment_id]
-    arm, build = _arms(experiment, trial.experiment_round)[-1]
-    if arm == trial.arm:
-        return None
-    cases = requests[-1].cases
-    return MeasurementRequest(
-        experiment.purpose, build, cases, len(requests), trial._replace(arm=arm)
+    count, rounds = next_round_set([done[index] for index in indexes], len(experiment.round_sets))
+    if left_s > 0:
+        indexes = indexes[:count]
+        if round_s := _round_s(work, experiment, count):
+            rounds = min(rounds, 2 * math.ceil(left_s / round_s / 2))
+    return sorted(indexes), min(rounds, most - max(done[index] for index in indexes))
+
+
+def _round_s(work: PoolRun, experiment: Experiment, cases: int) -> float:
+    """How long a round of so many cases may take, by the last set that is most like it."""
+    if not experiment.round_sets:
+        return 0
+    alike = min(reversed(experiment.round_sets), key=lambda s: abs(len(s.case_indexes) - cases))
+    turns = {request.round for request in _requests(experiment, alike)}
+    took_s = sum(
+        (attempt.ended_at - attempt.created_at).total_seconds()
+        for attempt in work.attempts(purpose=experiment.purpose)
+        if attempt.round in turns and attempt.ended_at
     )
+    return took_s / alike.rounds * max(1, cases / len(alike.case_indexes))
 
 
-def _next_round(
-    work: PoolRun,
-    so_far: Sequence[Measured],
-    requests: Sequence[MeasurementRequest],
-    policy: Policy,
-    max_rounds: int,
-) -> MeasurementRequest | None:
-    """Experiments take turns, so that none uses up the others' time."""
-    rounds = Counter(
-        r.trial.experiment_id for r in requests if r.trial and r.trial.arm == "candidate"
+def _begin(
+    work: PoolRun, experiment: Experiment, indexes: list[int], rounds: int, first_turn: int
+) -> None:
+    first_round = sum(each.rounds for each in experiment.round_sets)
+    new = RoundSet(
+        case_indexes=tuple(indexes),
+        first_round=first_round,
+        rounds=rounds,
+        first_turn=first_turn,
+        planned_at=now(),
     )
-    cases = policy(so_far)
-    experiments = (each.experiment for each in so_far)
-    ready = [each for each in experiments if cases.get(each.id) and rounds[each.id] < max_rounds]
-    if not ready:
-        return None
-    chosen = min(ready, key=lambda each: rounds[each.id])
-    round, purpose = rounds[chosen.id], chosen.purpose
-    which = f" of {chosen.candidate.id}" if len(so_far) > 1 else ""
-    amount = counted(len(cases[chosen.id]), "case")
-    work.log_progress(f"{purpose}: round {round + 1}{which}, {amount}")
-    arm, build = _arms(chosen, round)[0]
-    trial = Trial(chosen.id, arm, round)
-    return MeasurementRequest(purpose, build, cases[chosen.id], len(requests), trial)
+    work.change(experiment, round_sets=(*experiment.round_sets, new))
+    work.log_progress(
+        f"{experiment.purpose}: rounds {first_round + 1} to {first_round + rounds} of "
+        f"{experiment.candidate.id}, {counted(len(indexes), 'case')}"
+    )

@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 from .files import AgentError, BuildFaultError, read_json, write_json
 from .installs import check_imports, install, packages_in
 from .processes import describe_exit, identify, is_live, kill_family
+from .turns import jobs_in, read_progress
 
 SUPERVISOR_FILE = ".supervisor.json"
 WORKER_FILE = ".worker.json"
@@ -29,10 +30,10 @@ FETCHED_LOG_BYTES = 16 << 20
 
 
 def launch(work_dir: Path, folder: Path, request: dict[str, Any], expires_at: float) -> None:
-    """Fork the supervisor. Without a `job` in the request it only installs."""
+    """Fork the supervisor. It installs the request's `plans`, then runs its `turns`, if any."""
     folder.mkdir(exist_ok=True)
-    if request["job"]:
-        write_json(folder / "job.json", request["job"])
+    for own, turn in jobs_in(folder, request["turns"]):
+        write_json(own / "job.json", turn["job"])
     log = os.open(folder / "worker.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
     recorded, announce = os.pipe()
     if pid := os.fork():
@@ -68,9 +69,7 @@ def status(folder: Path) -> dict[str, Any]:
     if shutil.disk_usage(folder).free < FULL_DISK_BYTES:
         causes = [state.get("detail"), f"the disk of {folder} is full"]
         state["detail"] = "; ".join(filter(None, causes))
-    with contextlib.suppress(FileNotFoundError):
-        state["progress"] = (folder / "progress.json").read_text(errors="replace")
-    return state
+    return {**state, "progress": read_progress(folder)}
 
 
 def stop(folder: Path, reason: str = "stopped") -> None:
@@ -133,12 +132,29 @@ def _supervise(work_dir: Path, folder: Path, request: dict[str, Any], expires_at
 
 def _install_and_run(work_dir: Path, folder: Path, request: dict[str, Any]) -> int:
     env = {**os.environ, **request["env"], "PYTHONUNBUFFERED": "1", "PYTHONSAFEPATH": "1"}
-    plan = request["plan"]
-    python, packages = install(work_dir, plan, env)
-    if not request["job"]:
+    plans = request["plans"]
+    installed = [install(work_dir, plan, env) for plan in plans]
+    if not request["turns"]:
         return 0
-    record = {"build": plan["id"], "python": python, "packages": packages_in(packages)}
-    write_json(folder / "build.json", record)
+    envs = [_environment_of(plan, *installed[number], env) for number, plan in enumerate(plans)]
+    for own, turn in jobs_in(folder, request["turns"]):
+        plan, (python, packages) = plans[turn["plan"]], installed[turn["plan"]]
+        record = {"build": plan["id"], "python": python, "packages": packages_in(packages)}
+        write_json(own / "build.json", record)
+        command = [python, "-m", "raiden_perf.bench.worker", str(own)]
+        worker = subprocess.Popen(command, stdin=subprocess.PIPE, env=envs[turn["plan"]])
+        write_json(folder / WORKER_FILE, identify(worker.pid))
+        worker.communicate(f"{request['token']}\n".encode())
+        if worker.returncode:
+            return worker.returncode
+    return 0
+
+
+def _environment_of(
+    plan: dict[str, Any], python: str, packages: list[Path], pools: dict[str, str]
+) -> dict[str, str]:
+    """The pool's variables, and those that make a Python load this build."""
+    env = dict(pools)
     path = [*map(str, packages), env.get("PYTHONPATH"), plan["checkout"]]
     env["PYTHONPATH"] = os.pathsep.join(filter(None, path))
     env.pop(BUILD_DIR_VARIABLE, None)
@@ -146,11 +162,7 @@ def _install_and_run(work_dir: Path, folder: Path, request: dict[str, Any]) -> i
         env[BUILD_DIR_VARIABLE] = str(packages[0])
         env["PATH"] = os.pathsep.join([str(packages[0] / "bin"), env.get("PATH", os.defpath)])
     check_imports(python, packages, env)
-    command = [python, "-m", "raiden_perf.bench.worker", str(folder)]
-    worker = subprocess.Popen(command, stdin=subprocess.PIPE, env=env)
-    write_json(folder / WORKER_FILE, identify(worker.pid))
-    worker.communicate(f"{request['token']}\n".encode())
-    return worker.returncode
+    return env
 
 
 def _record_end(folder: Path, detail: str, **flags: bool) -> None:

@@ -59,12 +59,12 @@ class Agent:
                 return {}
             if record["expires_at"] <= time.time():
                 raise AgentError(f"lease {record['id']} has expired; raise the pool's `lease_s`")
-            packages = filter(None, (request["plan"]["build"], request["plan"]["worker"]))
-            wheels = [package for package in packages if package["kind"] == "wheel"]
+            packages = (plan[part] for plan in request["plans"] for part in ("build", "worker"))
+            wheels = [package for package in packages if package and package["kind"] == "wheel"]
             if wanted := [w for w in wheels if not wheel_path(self.work_dir, w).exists()]:
                 return {"wanted": wanted}
-            if request["job"] and not request["job"]["control_port"]:
-                request["job"]["control_port"] = record["free_port"]
+            for job in (turn["job"] for turn in request["turns"]):
+                job["control_port"] = job["control_port"] or record["free_port"]
             jobs.launch(self.work_dir, folder, request, record["expires_at"])
         return {}
 

@@ -60,6 +60,7 @@ const STATES = {
   regressed: ["▼", "regressed", "bad"],
   open: ["▼", "open", "bad"],
   slower: ["▼", "slower", "bad"],
+  not_excluded: ["?", "loss not excluded", "broken"],
   stale: ["!", "stale", "warn"],
   absent: ["!", "absent", "warn"],
   not_cleared: ["?", "not cleared", "warn"],

@@ -3,7 +3,6 @@
 import sqlalchemy as sa
 
 from raiden_perf.store.tables.base import Id, Json, SafeText, UtcDateTime, metadata
-from raiden_perf.store.tables.telemetry import trial_columns
 
 #: One row, whose id labels this deployment's resources in a cloud that others use too.
 deployment = sa.Table(
@@ -124,7 +123,6 @@ attempts = sa.Table(
     sa.Column("state", SafeText, nullable=False),
     sa.Column("cause", SafeText, nullable=False),
     sa.Column("failure_kind", SafeText),
-    *trial_columns(),
     sa.Column("turns", Json, nullable=False, server_default="[]"),
     sa.Column("heartbeats", Json, nullable=False),
     sa.Column("findings", Json, nullable=False),

@@ -1,7 +1,5 @@
 """Runs, series and measurements. In a text column, "" is "does not apply"."""
 
-from typing import Any
-
 import sqlalchemy as sa
 
 from raiden_perf.model.hops import HOPS
@@ -90,15 +88,6 @@ software = sa.Table(
 )
 
 
-def trial_columns() -> list[sa.Column[Any]]:
-    """NULL outside experiments. An import has an experiment's id without the experiment."""
-    return [
-        sa.Column("experiment_id", SafeText),
-        sa.Column("arm", SafeText),
-        sa.Column("experiment_round", sa.Integer),
-    ]
-
-
 measurements = sa.Table(
     "measurements",
     metadata,
@@ -119,7 +108,9 @@ measurements = sa.Table(
     sa.Column("judged", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("software_id", SafeText, sa.ForeignKey("software.id")),
     sa.Column("uses_build", sa.Boolean),
-    *trial_columns(),
+    sa.Column("experiment_id", SafeText),
+    sa.Column("arm", SafeText),
+    sa.Column("experiment_round", sa.Integer),
     sa.Column("import_id", Id, sa.ForeignKey("imports.id")),
     sa.UniqueConstraint("run_id", "series_id", "kind", "build", "round"),
     sa.CheckConstraint("(status = 'ok') = (value IS NOT NULL)", name="ck_measurements_value"),

@@ -1,0 +1,70 @@
+"""What an experiment has given so far."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from raiden_perf.model.cases import Case
+from raiden_perf.model.series import Slot
+from raiden_perf.pipeline.collecting import batch_of
+from raiden_perf.pipeline.context import PoolRun
+from raiden_perf.pipeline.owners import Owners
+from raiden_perf.regression.comparison import Paired
+from raiden_perf.store.operations import Experiment
+from raiden_perf.store.results import StoredResult, read_results
+
+
+@dataclass
+class ArmResults:
+    stored: list[StoredResult] = field(default_factory=list)
+    #: Each slot's value in each round.
+    values: dict[Slot, dict[int, float]] = field(default_factory=dict)
+    #: One result of each slot that has a value.
+    examples: dict[Slot, StoredResult] = field(default_factory=dict)
+
+    @property
+    def broken(self) -> list[StoredResult]:
+        return [entry for entry in self.stored if entry.result.status not in ("ok", "unsupported")]
+
+
+@dataclass(frozen=True)
+class Measured:
+    experiment: Experiment
+    baseline: ArmResults = field(default_factory=ArmResults)
+    candidate: ArmResults = field(default_factory=ArmResults)
+
+    def pairs(self) -> dict[Slot, Paired]:
+        """The slots of which both builds gave a value."""
+        new, old = self.candidate, self.baseline
+        return {
+            slot: Paired(new.values[slot], old.values[slot], entry.result.better)
+            for slot, entry in new.examples.items()
+            if slot in old.values
+        }
+
+    def cases_to_run(self, wanted: Sequence[Slot]) -> tuple[Case, ...]:
+        """Those of these slots, in their order, unless they failed or were corrupt on either arm.
+
+        Before the first round, all.
+        """
+        if not self.experiment.round_sets:
+            return self.experiment.cases
+        owners = Owners(self.experiment.cases)
+        broken = owners.of_any(e.result.slot for e in self.baseline.broken + self.candidate.broken)
+        cases = {case.label: case for slot in wanted if (case := owners.of(slot))}
+        return tuple(case for case in cases.values() if case not in broken)
+
+
+def read_measured(work: PoolRun, experiment: Experiment) -> Measured:
+    found, kind = Measured(experiment), batch_of(work, experiment.purpose, "").kind
+    with work.store.read() as connection:
+        stored = read_results(connection, work.run_id, pool=work.pool, kind=kind)
+    for entry in stored:
+        trial, result = entry.batch.trial, entry.result
+        if not trial or trial.experiment_id != experiment.id:
+            continue
+        arm = found.baseline if trial.arm == "baseline" else found.candidate
+        arm.stored.append(entry)
+        if result.value is not None:
+            arm.values.setdefault(result.slot, {})[trial.experiment_round] = result.value
+            arm.examples[result.slot] = entry
+    return found

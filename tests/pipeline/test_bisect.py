@@ -1,0 +1,125 @@
+import pytest
+
+from raiden_perf.errors import BuildError, ExitStatus, RunError
+from raiden_perf.model.requests import BisectRequest
+from raiden_perf.providers.local import LocalProvider
+from raiden_perf.report.bisection import as_json, read_bisection
+from raiden_perf.store import open_store
+from tests.support.cli import cli
+from tests.support.pipeline import query
+from tests.support.sites import Site, version_of
+
+BUILDS = 12
+
+
+@pytest.fixture
+def make_site(tmp_path, monkeypatch):
+    with open_store() as store:
+        yield lambda **settings: Site(store, tmp_path, monkeypatch, **settings)
+
+
+def slower_from(*versions):
+    """Only the first of the two cases loses, a fifth at each of these."""
+
+    def measure(_, attempt, slot):
+        passed = sum(version_of(attempt.build.id) >= each for each in versions)
+        return {"value": 1e9 * 0.8 ** (passed * ("x4-" in slot.case_name))}
+
+    return measure
+
+
+def bisect(site, **params):
+    good, *_, bad = site.wheels(BUILDS)
+    ends = {} if "alert" in params else {"good": good, "bad": bad}
+    return read_bisection(site.store, site.night(request=BisectRequest, **ends, **params))
+
+
+def test_the_culprit_is_named_with_its_size_past_builds_that_do_not_install_or_run(
+    make_site, monkeypatch
+):
+    def prepare(self, lease, build):
+        if version_of(build.id) == 5:
+            raise BuildError("it does not compile")
+        return True
+
+    site, usual = make_site(), slower_from(9)
+    monkeypatch.setattr(LocalProvider, "prepare", prepare)
+    troubles = {6: None, 4: {"status": "corrupt"}}
+    site.measure = lambda *seen: troubles.get(version_of(seen[1].build.id), usual(*seen))
+    report = bisect(site)
+    found = as_json(report)
+    assert (version_of(found["culprit"]), found["exit_status"]) == (9, ExitStatus.REGRESSION)
+    assert sorted(map(version_of, found["skipped"])) == [4, 5, 6]
+    assert found["steps"][-1]["purpose"] == "verify"
+    [row] = query("SELECT * FROM v_bisections")
+    assert (row.outcome, version_of(row.after_build)) == ("culprit", 8)
+    assert (row.loss_pct, "x4-" in row.series) == (pytest.approx(20), True)
+    assert query("SELECT COUNT(*) FROM leases WHERE state = 'released'") == [(1,)]
+    assert report.summary() == f"Culprit: {found['culprit']}."
+
+
+def test_two_culprits(make_site):
+    site = make_site()
+    site.measure = slower_from(2, 9)
+    assert sorted(map(version_of, bisect(site).culprits)) == [2, 9]
+
+
+def test_without_a_loss_it_says_so(make_site):
+    found = as_json(bisect(make_site()))
+    assert (found["culprit"], found["outcome"], found["exit_status"]) == (None, "not_reproduced", 0)
+    assert found["summary"] == "Could not reproduce a loss."
+
+
+def test_an_end_that_does_not_run_fails_the_bisection(make_site):
+    site = make_site()
+    site.measure = lambda _, seen, __: {} if version_of(seen.build.id) else {"status": "failed"}
+    report = bisect(site)
+    assert (report.exit_status, report.culprits) == (ExitStatus.FAILED, [])
+    assert "was failed with engine-0-" in report.cause
+
+
+def test_the_next_run_goes_on_from_where_one_broke_off(make_site):
+    site, usual, seen = make_site(), slower_from(9), []
+
+    def lose_the_hosts(pool, attempt, slot):
+        if version_of(attempt.build.id) == 8:
+            raise RunError("the hosts are gone")
+        return usual(pool, attempt, slot)
+
+    site.measure = lose_the_hosts
+    assert bisect(site).exit_status == ExitStatus.FAILED
+    site.measure = lambda *each: seen.append(version_of(each[1].build.id)) or usual(*each)
+    assert version_of(bisect(site).culprits[0]) == 9
+    assert min(seen) == 5
+
+
+def test_out_of_time_it_gives_the_range_and_the_next_run_goes_on(make_site):
+    site = make_site()
+    site.measure = slower_from(9)
+    report = bisect(site, budget_s=1e-6)
+    assert (report.exit_status, report.culprits) == (ExitStatus.REGRESSION, [])
+    assert report.summary().endswith("The budget is spent; the same command goes on.")
+    assert len(bisect(site).culprits) == 1
+    assert query("SELECT COUNT(*) FROM experiments WHERE run_id = 'night-2' AND number = 0")
+    assert not query(
+        "SELECT 1 FROM v_measurements WHERE run_id = 'night-2' AND series LIKE '%x8-%'"
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ([], "give a good build and a bad one, or else an alert"),
+        (["--good", "{0}", "--alert", "1"], "give a good build and a bad one, or else an alert"),
+        (["--alert", "7"], "there is no alert 7"),
+        (["--good", "{1}", "--bad", "{0}"], "is newer than the bad one"),
+        (["--good", "{0}", "--bad", "nonsense"], "no build has the id 'nonsense'"),
+        (["--good", "{0}", "--bad", "/elsewhere/a-1-py3-none-any.whl"], "not on the allow-list"),
+        (["--good", "{0}", "--bad", "{1}"], "a bisection runs on one pool; name one of a, b"),
+    ],
+)
+def test_a_bad_request_is_refused_before_any_work(make_site, flags, cause):
+    wheels = make_site(pools=("a", "b")).wheels(2)
+    done = cli("bisect", *(flag.format(*wheels) for flag in flags))
+    assert (done.returncode, cause in done.stderr) == (ExitStatus.USAGE, True), done.stderr
+    assert not query("SELECT 1 FROM v_runs")
