@@ -48,7 +48,7 @@ RUN apt-get update && apt-get install --yes --no-install-recommends git openssh-
 COPY constraints.txt /opt/
 COPY --from=wheel /wheel /opt/
 RUN pip install --constraint /opt/constraints.txt \
-        "$(echo /opt/*.whl)[celery,cloud-tpu,compute-engine,kubernetes,postgres,ssh]" \
+        "$(echo /opt/*.whl)[celery,cloud-tpu,compute-engine,gcs,kubernetes,postgres,ssh]" \
     && ln -s "$(echo /opt/venv/lib/python3*/site-packages/raiden_perf/dags)" /opt/dags \
     && install --directory --owner raiden --group raiden /var/lib/raiden-perf
 ENV RAIDEN_PERF_HOME=/var/lib/raiden-perf \

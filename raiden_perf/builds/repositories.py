@@ -98,13 +98,21 @@ def commits_between(url: str, good: str, bad: str) -> list[str]:
 
 def check_out(url: str, sha: str, folder: Path) -> None:
     """Make a folder hold exactly this commit's files."""
-    if not (folder / ".git").is_dir():
+    if is_new := not (folder / ".git").is_dir():
         _clone(url, folder, "--no-checkout", "--filter=blob:none")
     _fetch(url, folder, sha)
     git(url, "-C", folder, "checkout", "--quiet", "--force", "--detach", sha)
     git(url, "-C", folder, "submodule", "--quiet", "update", "--init", "--recursive", "--force")
-    git(url, "-C", folder, "clean", "-ffdxq")
-    git(url, "-C", folder, "submodule", "--quiet", "foreach", "--recursive", "git clean -ffdxq")
+    try:
+        git(url, "-C", folder, "clean", "-ffdxq")
+        git(url, "-C", folder, "submodule", "--quiet", "foreach", "--recursive", "git clean -ffdxq")
+    except RunError:
+        if is_new:
+            raise
+        # A build in a container leaves files that only root can delete.
+        aside = folder.rename(folder.with_name(f"{folder.name}.left.{os.urandom(4).hex()}"))
+        shutil.rmtree(aside, ignore_errors=True)
+        check_out(url, sha, folder)
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -10,13 +11,24 @@ from urllib.parse import unquote, urlsplit
 
 from raiden_perf.errors import UsageError
 
-Kind = Literal["path", "url", "git", "environment", "image", "name"]
+Kind = Literal["path", "url", "bucket", "index", "git", "recipe", "environment", "image", "name"]
 
-_PREFIXES: dict[Kind, str] = {"git": "git+", "environment": "env:", "image": "image:"}
+_PREFIXES: dict[Kind, str] = {
+    "index": "index:",
+    "git": "git+",
+    "recipe": "recipe:",
+    "environment": "env:",
+    "image": "image:",
+}
 _NAME = re.compile(r"[A-Za-z0-9][\w.+-]{0,99}", re.ASCII)
 _REVISION = re.compile(r"\w[\w./+-]*", re.ASCII)
 _IMAGE = re.compile(r"[a-z0-9][\w./:@-]*", re.ASCII)
-BUILD_FORMS = "a wheel or a folder of wheels, git+URL@REVISION, env:PYTHON, image:NAME, or an id"
+_RECIPE = re.compile(rf"([\w-]+)(?:@({_REVISION.pattern}))?", re.ASCII)
+_IN_INDEX = re.compile(r"([\w-]+/\w[\w.-]*)(?:@(\w[\w.+!-]*))?", re.ASCII)
+BUILD_FORMS = (
+    "a wheel or a folder of wheels (also at gs://), git+URL@REVISION, recipe:NAME@REVISION, "
+    "index:NAME/PACKAGE@VERSION, env:PYTHON, image:NAME, or an id"
+)
 
 
 @dataclass(frozen=True)
@@ -25,7 +37,7 @@ class Source:
 
     kind: Kind
     location: str
-    #: A git branch, tag or commit.
+    #: A git branch, tag or commit, or a version in an index.
     revision: str = ""
 
     def __str__(self) -> str:
@@ -38,15 +50,11 @@ def parse_source(text: str, folder: Path) -> Source:
     text = text.strip()
     if not text.isprintable():
         raise UsageError(f"a build's name cannot hold control characters: {text!r}")
-    if text.startswith("git+"):
-        return _git_source(text.removeprefix("git+"))
-    if text.startswith("env:"):
-        return _environment_source(text.removeprefix("env:"))
-    if text.startswith("image:"):
-        image = text.removeprefix("image:")
-        if not _IMAGE.fullmatch(image) or ".." in image:
-            raise UsageError(f"{text} does not name a container image")
-        return Source("image", image)
+    for kind, prefix in _PREFIXES.items():
+        if text.startswith(prefix):
+            return _READERS[kind](text.removeprefix(prefix))
+    if text.startswith("gs://"):
+        return _bucket_source(text)
     if "://" in text:
         if not _checked_url_path(text, ("https", "http")).endswith(".whl"):
             raise UsageError(f"{text} is not a wheel; a git URL starts with git+")
@@ -66,6 +74,8 @@ def is_allowed(source: Source, patterns: list[str], folder: Path) -> bool:
         if source.kind == "path":
             local = os.path.realpath(folder / os.path.expanduser(pattern))  # noqa: PTH111
             globs = [local, f"{local.rstrip('/')}/*"]
+        elif source.kind == "bucket" and pattern.startswith("gs://"):
+            globs = [pattern.rstrip("/"), f"{pattern.rstrip('/')}/*"]
         if any(name == glob or fnmatchcase(name, glob) for name in names for glob in globs):
             return True
     return False
@@ -73,9 +83,36 @@ def is_allowed(source: Source, patterns: list[str], folder: Path) -> bool:
 
 def pattern_for(source: Source) -> str:
     """A pattern to suggest for allowing a source."""
-    if source.kind == "path" and source.location.endswith(".whl"):
-        return str(Path(source.location).parent)
+    if source.kind in ("path", "bucket") and source.location.endswith(".whl"):
+        return source.location.rpartition("/")[0] or "/"
     return str(Source(source.kind, source.location))
+
+
+def _bucket_source(url: str) -> Source:
+    _checked_url_path(url, ("gs",))
+    if not re.fullmatch(r"[a-z0-9][a-z0-9._-]+", urlsplit(url).netloc):
+        raise UsageError(f"{url} does not name a bucket; write gs://BUCKET/FOLDER")
+    return Source("bucket", url.rstrip("/"))
+
+
+def _index_source(text: str) -> Source:
+    if not (found := _IN_INDEX.fullmatch(text)):
+        raise UsageError("write index:NAME/PACKAGE or index:NAME/PACKAGE@VERSION")
+    return Source("index", found[1], found[2] or "")
+
+
+def _recipe_source(text: str) -> Source:
+    if not (found := _RECIPE.fullmatch(text)) or ".." in text:
+        raise UsageError(
+            "write recipe:NAME or recipe:NAME@REVISION; its command is in the configuration"
+        )
+    return Source("recipe", found[1], found[2] or "")
+
+
+def _image_source(image: str) -> Source:
+    if not _IMAGE.fullmatch(image) or ".." in image:
+        raise UsageError(f"image:{image} does not name a container image")
+    return Source("image", image)
 
 
 def _environment_source(python: str) -> Source:
@@ -108,3 +145,12 @@ def _checked_url_path(url: str, schemes: tuple[str, ...]) -> str:
     if ".." in re.split(r"[/\\@]", unquote(parts.path)) or parts.netloc.startswith("-"):
         raise UsageError(f"{url}: the URL is not in its plain form")
     return parts.path
+
+
+_READERS: dict[Kind, Callable[[str], Source]] = {
+    "index": _index_source,
+    "git": _git_source,
+    "recipe": _recipe_source,
+    "environment": _environment_source,
+    "image": _image_source,
+}

@@ -92,7 +92,8 @@ def _show_plan(config: LoadedConfig, request: NightlyRequest, history: Store | N
         cases = cases_of(config, name, request)
         sources = sources_of(pool, cases)
         if request.build:
-            package = package_at(allowed_source(config, request.build)) if pool.builds else ""
+            named = allowed_source(config, request.build)
+            package = package_at(named, config.builds) if pool.builds else ""
             sources |= dict.fromkeys(keys_replaced(config, name, cases, package), request.build)
         build = ", ".join(
             f"{allowed_source(config, text) if text else 'installed'}{key and f' for {key}'}"

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Annotated
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import AfterValidator, Field, PositiveInt
+from pydantic import AfterValidator, Field
 
 from raiden_perf.errors import UsageError, suggest
 from raiden_perf.model.base import Model, parse
+from raiden_perf.model.build_policy import BuildPolicy
 from raiden_perf.model.limits import Limits
 from raiden_perf.model.notifications import Notifications
 from raiden_perf.model.pools import Framework
@@ -52,13 +53,6 @@ class Schedule(Model):
     nightly: Cron = "0 2 * * *"
     watchdog: Cron = "*/15 * * * *"
     timezone: Annotated[str, AfterValidator(_check_timezone)] = "UTC"
-
-
-class BuildPolicy(Model):
-    #: Patterns of the sources that a run may name. A pool's own `build` is always allowed.
-    allow: tuple[str, ...] = ()
-    #: How many recent wheels are kept, beside each pool's last good one.
-    keep: PositiveInt = 10
 
 
 class SuitePolicy(Model):
