@@ -68,10 +68,14 @@ def read_profiles(connection: sa.Connection, run_id: str) -> list[BuildProfiles]
         stored[entry.batch.trial and entry.batch.trial.experiment_id].append(entry)
     found = []
     for each in Experiment.read(connection, run_id=run_id, purpose="profile"):
-        attempts = Attempt.read(connection, run_id=run_id, experiment_id=each.id)
+        newest = {
+            trial.arm: attempt
+            for attempt in Attempt.read(connection, run_id=run_id, purpose="profile")
+            if (trial := attempt.turns[0].trial) and trial.experiment_id == each.id
+        }
         problems = [
             f"{last.build.id} could not be profiled: {last.cause}"
-            for last in {attempt.arm: attempt for attempt in attempts}.values()
+            for last in newest.values()
             if last.cause
         ]
         problems += [problem for entry in stored[each.id] for problem in _problems(entry)]
