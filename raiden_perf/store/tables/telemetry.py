@@ -112,6 +112,10 @@ measurements = sa.Table(
     sa.Column("arm", SafeText),
     sa.Column("experiment_round", sa.Integer),
     sa.Column("import_id", Id, sa.ForeignKey("imports.id")),
+    # The loss, as a logarithm, that the other series of its night had in common.
+    sa.Column("peer_shift", sa.Double),
+    # The detector's rules when it was first judged. NULL for release 0.1.0's.
+    sa.Column("rules_version", sa.Integer),
     sa.UniqueConstraint("run_id", "series_id", "kind", "build", "round"),
     sa.CheckConstraint("(status = 'ok') = (value IS NOT NULL)", name="ck_measurements_value"),
     sa.Index("ix_measurements_series_id_measured_at", "series_id", "measured_at"),
