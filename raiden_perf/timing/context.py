@@ -16,6 +16,7 @@ from raiden_perf.model.series import Slot
 from raiden_perf.timing.caches import CachePlan, plan_caches
 from raiden_perf.timing.counters import HostCounters
 from raiden_perf.timing.loop import Measurement, TimedCall, measure, to_result
+from raiden_perf.timing.profilers import CallProfiler, profilers_for
 
 if TYPE_CHECKING:
     from raiden_perf.coordination.group import Group
@@ -35,6 +36,8 @@ class Context:
     keep_corrupt: Callable[[Result], object] = lambda result: None
     #: All members and the links to them, for a grouped case.
     group: Group | None = None
+    #: Whether profilers run beside the timed calls.
+    profile: bool = False
 
     @property
     def role(self) -> Role:
@@ -62,13 +65,20 @@ class Context:
 
         distinct = list(dict.fromkeys(calls.values()))
         watched = [replace(call, on_corruption=partial(report, call)) for call in distinct]
-        host = HostCounters(uses_network=case.paired)
-        found = dict(zip(distinct, measure(watched, case.sampling, caches), strict=True))
-        shared = host.with_own_process()
-        for each in found.values():
+        with self.profiler(case, holds_clock=True) as profiler:
+            watched = [profiler.watch(number, call) for number, call in enumerate(watched)]
+            host = HostCounters(uses_network=case.paired)
+            found = dict(zip(distinct, measure(watched, case.sampling, caches), strict=True))
+            shared = host.with_own_process()
+        for number, each in enumerate(found.values()):
+            each.profiles = profiler.profiles(number)
             own = each.usage.counters(each.warmups, case.payload_bytes)
             each.counters = {str(self.member): own | shared}
         return {slot: found[call] for slot, call in calls.items()}
+
+    def profiler(self, case: BaseCase, *, holds_clock: bool) -> CallProfiler:
+        chosen = profilers_for(case.framework, holds_clock=holds_clock) if self.profile else []
+        return CallProfiler(str(self.member), chosen, case.sampling.warmups)
 
     def report_corruption(self, case: BaseCase, slot: Slot, damage: str, **place: str) -> None:
         described = {"parameters": case.parameters, "payload_bytes": case.payload_bytes}

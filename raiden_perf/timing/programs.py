@@ -70,6 +70,9 @@ class Program:
                 raise self.error(f"did not {what} in {self._timeout_s:g} s")
             time.sleep(_POLL_S)
 
+    def interrupt(self) -> None:
+        self._process.send_signal(signal.SIGINT)
+
     def is_listening(self, port: int | None) -> bool:
         """On a port, or on any. The kernel is asked, since a probe would use up a connection."""
         for process in self._family():

@@ -15,7 +15,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import JsonValue
 
-from raiden_perf.coordination.messages import Handshake, Proposal
+from raiden_perf.coordination.messages import Handshake, Observed, Proposal
 from raiden_perf.engines import Transfer, TransferSetup, Unsupported
 from raiden_perf.errors import RunError, UsageError
 from raiden_perf.model.base import Model
@@ -25,6 +25,7 @@ from raiden_perf.model.naming import link_class, pair_class
 from raiden_perf.timing.caches import plan_caches
 from raiden_perf.timing.context import Context
 from raiden_perf.timing.flows import BatchTimes, Flow, Load
+from raiden_perf.timing.followers import FollowerWatch
 from raiden_perf.timing.loop import Iteration, Measurement, TimedCall
 
 M = TypeVar("M", bound=Model)
@@ -46,6 +47,8 @@ class _Order(Model):
 
     action: Action = "stop"
     batch: Iteration = Iteration(0, 0, 0)
+    #: With `stop`: how many of the batches were no samples.
+    warmups: int = 0
 
 
 class _Done(Model):
@@ -136,8 +139,7 @@ class Traffic:
         There each batch is run by `around`, and `check` then verifies what else that did.
         """
         if self._own != RECEIVER:
-            while (order := self._share(_Order())[RECEIVER]).action != "stop":
-                self._share(self._do(order))
+            self._follow()
             return None
         times: dict[Ends, list[BatchTimes]] = {
             (sender, receiver): [] for sender in self._senders for receiver in self._receivers
@@ -162,10 +164,25 @@ class Traffic:
         )
         calls = dict.fromkeys(self._case.slots(), call)
         found, *_ = self._context.measure(self._case, calls, self._caches, **self.place).values()
-        self._share(_Order(action="stop"))
+        self._share(_Order(action="stop", warmups=found.warmups))
+        for theirs in self._share(Observed(counters={})).values():
+            found.counters |= theirs.counters
+            found.profiles += theirs.profiles
         first = self._flows[self._peers[0]].transfer
         sampled = {ends: kept[found.warmups :] for ends, kept in times.items()}
         return Batches(found, sampled, first.cache.details | first.details)
+
+    def _follow(self) -> None:
+        watch = FollowerWatch(self._case, self._context)
+        with watch.following():
+            while (order := self._share(_Order())[RECEIVER]).action != "stop":
+                if order.action == "check":
+                    watch.call_has_ended(order.batch)
+                done = self._do(order)
+                if order.action != "run":
+                    watch.call_may_begin()
+                self._share(done)
+        self._share(watch.observed(order.warmups))
 
     def _share(self, message: M) -> dict[Member, M]:
         return self._group.share(self._case.members, message)

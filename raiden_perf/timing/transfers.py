@@ -34,7 +34,7 @@ from raiden_perf.model.naming import pair_class
 from raiden_perf.model.results import Result
 from raiden_perf.timing.caches import CachePlan, plan_caches
 from raiden_perf.timing.context import Context
-from raiden_perf.timing.counters import CallUsage, HostCounters
+from raiden_perf.timing.followers import FollowerWatch
 from raiden_perf.timing.loop import Iteration, TimedCall, to_result
 
 if TYPE_CHECKING:
@@ -155,27 +155,25 @@ class TransferSide:
 
     def follow(self) -> None:
         """Answer the initiator's requests until it is done."""
-        # This side has no clock. For it, a call lasts from its last reply until it is to check.
-        usage, host = CallUsage(), HostCounters(uses_network=True)
-        while self.pair.peer.next_is(Request):
-            request = self.pair.peer.receive(Request)
-            iteration = Iteration(request.number, request.buffer_set, request.seed)
-            damage = None
-            if request.action == "prepare":
-                self._prepare(iteration)
-            elif request.action == "arm":
-                self._transfer.arm(self._move(iteration))
-                self._caches.flush()
-            else:
-                usage.stop()
-                self._transfer.finish(self._move(iteration))
-                damage = self._verify(iteration)
-            usage.start()
-            self.pair.peer.send(Reply(damage=str(damage or "")))
-        if self.pair.peer.next_is(Sampled):
-            warmups = self.pair.peer.receive(Sampled).warmups
-            own = usage.counters(warmups, self.case.payload_bytes) | host.with_own_process()
-            self.pair.peer.send(Observed(counters={str(self._context.member): own}))
+        peer, watch = self.pair.peer, FollowerWatch(self.case, self._context)
+        with watch.following():
+            while peer.next_is(Request):
+                request = peer.receive(Request)
+                iteration = Iteration(request.number, request.buffer_set, request.seed)
+                damage = None
+                if request.action == "prepare":
+                    self._prepare(iteration)
+                elif request.action == "arm":
+                    self._transfer.arm(self._move(iteration))
+                    self._caches.flush()
+                else:
+                    watch.call_has_ended(iteration)
+                    self._transfer.finish(self._move(iteration))
+                    damage = self._verify(iteration)
+                watch.call_may_begin()
+                peer.send(Reply(damage=str(damage or "")))
+        if peer.next_is(Sampled):
+            peer.send(watch.observed(peer.receive(Sampled).warmups))
 
     def _move(self, iteration: Iteration) -> Move:
         blocks = self._blocks[iteration.buffer_set]

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from raiden_perf.benchmarks.d2d_load import D2dLoadCase
 from raiden_perf.benchmarks.dma import DmaCase
 from raiden_perf.benchmarks.h2h import H2hCase
 from raiden_perf.devices import open_device
@@ -20,6 +21,7 @@ from raiden_perf.store.measurements import Batch, ingest
 from raiden_perf.store.runs import start_run
 from raiden_perf.timing.context import Context
 from raiden_perf.timing.loop import TimedCall
+from tests.support.groups import run_group
 from tests.support.jobs import Worker, make_job
 from tests.support.namespaces import two_hosts
 from tests.support.nights import STEADY, Pool
@@ -112,3 +114,11 @@ def test_the_alert_on_a_link_that_drops_packets_names_the_retransmissions(sqlite
     with sqlite_store.read() as connection:
         [incident] = read_incidents(connection)
     assert "Counters: TCP retransmissions on the sender: " in new_incident(incident, 1, "").body
+
+
+def test_every_member_of_a_group_has_counters():
+    small = {"num_layers": 1, "token_shape": (1, 2, 8), "page_tokens": 4, "token_mix": "4"}
+    [results] = run_group(D2dLoadCase(**small, concurrency=2, senders=2, sampling=SAMPLING))
+    counters = results["bandwidth"].counters
+    assert counters.keys() == {"sender", "sender-1", "receiver"}
+    assert all(own["cpu_s_per_byte"] > 0 for own in counters.values())
