@@ -1,6 +1,7 @@
 """`raiden-perf import`."""
 
 import itertools
+import re
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import asdict, replace
@@ -24,6 +25,8 @@ from raiden_perf.pipeline.publishing import config_or_defaults, publish
 from raiden_perf.store import open_store
 from raiden_perf.store.imports import Written, store_records
 
+_HARDWARE = r"(cpu|gpu|tpu)(-[a-z0-9]+){2,20}"
+
 
 def _option(text: str, metavar: str | None = None) -> typer.models.OptionInfo:
     return cast(typer.models.OptionInfo, typer.Option(help=text, metavar=metavar))
@@ -35,6 +38,9 @@ def import_files(
     ],
     pool: Annotated[str, _option("The pool whose machines measured them.", "NAME")] = "",
     build: Annotated[str, _option("The build of results that name none.", "ID")] = "",
+    hardware: Annotated[
+        str, _option("That of results that name none, such as tpu-v6e-4.", "CLASS")
+    ] = "",
     name: Annotated[str, _option("The benchmark's name, where a file has none.", "NAME")] = "",
     unit: Annotated[list[str] | None, _option("Such as ms or GB/s.", "[METRIC=]UNIT")] = None,
     better: Annotated[list[str] | None, _option("higher or lower.", "[METRIC=]WAY")] = None,
@@ -57,6 +63,7 @@ def import_files(
     options = Options(
         pool=pool,
         build=build,
+        hardware=_hardware(hardware),
         name=name,
         units=_by_metric(unit),
         directions=_directions(better),
@@ -107,6 +114,16 @@ def _directions(flags: list[str] | None) -> dict[str, Better]:
     if wrong := set(directions.values()) - {"higher", "lower"}:
         raise UsageError(f"--better takes higher or lower, not '{wrong.pop()}'")
     return cast(dict[str, Better], directions)
+
+
+def _hardware(name: str) -> str:
+    """A class that no result can have would leave a floor holding for nothing."""
+    if name and not re.fullmatch(rf"{_HARDWARE}(\+{_HARDWARE})?", name):
+        raise UsageError(
+            f"--hardware takes a class such as tpu-v6e-4, not '{name}'; "
+            "the column hardware of v_measurements has those of your pools"
+        )
+    return name
 
 
 def _zone(name: str) -> ZoneInfo | None:

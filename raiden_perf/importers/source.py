@@ -43,6 +43,7 @@ class Options:
 
     pool: str = ""
     build: str = ""
+    hardware: str = ""
     name: str = ""
     units: dict[str, str] = field(default_factory=dict)
     directions: dict[str, Better] = field(default_factory=dict)
@@ -115,6 +116,8 @@ class Source:
             raise BadInputError(f"a name of {excerpt(case_name)} is not valid text")
         if self.options.pool:
             parts["pool"] = self.options.pool
+        if self.options.hardware and not parts.get("hardware"):
+            parts["hardware"] = self.options.hardware
         series = ImportedSeries(SeriesKey(**parts), unit, better, **fields)
         if not series.key.case_name:
             raise BadInputError("the benchmark has no name")

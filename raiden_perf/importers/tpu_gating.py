@@ -10,7 +10,7 @@ from raiden_perf.importers.documents import Document
 from raiden_perf.importers.source import Figure, Source, excerpt, figure
 from raiden_perf.importers.tpu_telemetry import Geometry, require_possible
 from raiden_perf.model.cases import BaseCase, case_type
-from raiden_perf.model.imports import GATING_FORMAT, ImportedValue
+from raiden_perf.model.imports import DMA_GATE_HARDWARE, GATING_FORMAT, ImportedValue
 
 FORMAT = GATING_FORMAT
 _GBPS, _GB_PER_S = 1e9 / 8, 1e9
@@ -76,6 +76,13 @@ def read(source: Source, document: Document) -> Iterator[ImportedValue]:
         source.note("its floors are not enforced, so they are left out")
     elif not source.options.pool:
         source.note("with --pool, its floors would hold for that pool's series of these cases")
+    elif not source.options.hardware:
+        source.note(
+            "its floors hold for no series until --hardware names the hosts' class"
+            if is_h2h
+            else f"its floors hold only on {DMA_GATE_HARDWARE}, where TPU Sync's gate runs; "
+            "if it was recorded elsewhere, give --hardware"
+        )
     import_run = source.undated(document.data)
     for name, metric, baseline, floor, fields in entries:
         # The files hold zeros until someone records a baseline.

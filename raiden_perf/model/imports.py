@@ -15,6 +15,8 @@ from raiden_perf.model.series import SeriesKey
 #: The `benchmark` of the series that TPU Sync's files make.
 TELEMETRY_FORMAT = "tpu_sync_telemetry"
 GATING_FORMAT = "tpu_sync_gating"
+#: Where TPU Sync's own gate runs. Its files do not say.
+DMA_GATE_HARDWARE = "tpu-v5e-8"
 #: On every line of an export.
 EXPORT_VERSION_KEY = "export_version"
 

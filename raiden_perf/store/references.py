@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from raiden_perf.model.cases import find_metric
 from raiden_perf.model.hops import ROLE_OF_HOP
-from raiden_perf.model.imports import GATING_FORMAT, TELEMETRY_FORMAT
+from raiden_perf.model.imports import DMA_GATE_HARDWARE, GATING_FORMAT, TELEMETRY_FORMAT
 from raiden_perf.store.tables.telemetry import measurements, series
 
 #: The newest values that make a provisional baseline.
@@ -44,12 +44,24 @@ def references(connection: sa.Connection, pool: str) -> dict[int, Reference]:
             for other in imported.get((row.case_name.rpartition("/")[2], row.metric), ())
             if other.engine in ("", row.engine)
             and other.framework in ("", row.framework)
-            and other.hardware in ("", row.hardware)
+            and _is_of_its_hardware(other, row.hardware)
         ]
         reference = _reference(connection, row, matches)
         if reference != Reference():
             found[row.id] = reference
     return found
+
+
+def _is_of_its_hardware(imported: sa.Row[Any], hardware: str) -> bool:
+    """TPU Sync's files name none, so unless the import did, it follows from their kind."""
+    if imported.hardware:
+        return bool(imported.hardware == hardware)
+    if imported.benchmark == GATING_FORMAT:
+        # Only the floors of DMA have a framework.
+        return bool(imported.framework) and hardware == DMA_GATE_HARDWARE
+    # Telemetry is from the pool's own hosts, where TPU Sync's script for torch uses one chip.
+    is_many_chips = hardware.startswith("tpu-") and not hardware.endswith("-1")
+    return not (imported.framework == "torch" and is_many_chips)
 
 
 def _reference(

@@ -133,16 +133,38 @@ def test_telemetry_is_a_provisional_baseline_for_the_pools_matching_series(store
     assert rows(store, query) == [(result(**slow).series_key("v6e").name, "suspect", 2**29 / 0.05)]
 
 
-def test_a_gating_floor_holds_for_the_pools_matching_series(store, run_import):
+@pytest.mark.parametrize(
+    ("flags", "hardware"), [((), "tpu-v5e-8"), (("--hardware", "tpu-v6e-4"), "tpu-v6e-4")]
+)
+def test_a_gating_floor_holds_for_the_matching_series_on_its_hardware(
+    store, run_import, flags, hardware
+):
     config = {"dtype": "bfloat16", "num_layers": 64, "shape": [16, 128, 8, 2, 128]}
     config |= {"baseline_d2h": 80, "baseline_h2d": 80, "floor_d2h": 72, "floor_h2d": 56}
-    run_import({"configs": [config]}, "--pool", "v6e")
-    night = [result(value=8e9, engine="tpu_sync", metric=f"{h}_bandwidth") for h in ("d2h", "h2d")]
+    said = run_import({"configs": [config]}, "--pool", "v6e", *flags)
+    assert ("only on tpu-v5e-8" in said) == (not flags)
+    night = [
+        result(value=8e9, engine="tpu_sync", metric=f"{hop}_bandwidth", hardware=chips)
+        for chips in dict.fromkeys([hardware, "tpu-v5e-8", "tpu-v5e-4", "tpu-v6e-4"])
+        for hop in ("d2h", "h2d")
+    ]
     store_night(store, 0, night, pool="v6e")
     judge_all(store, Limits())
     assert rows(store, "SELECT series, kind FROM v_alerts") == [
         (night[0].series_key("v6e").name, "floor")
     ]
+
+
+def test_an_h2h_floor_holds_only_once_its_hosts_are_named(store, run_import):
+    file = {"configs": {"1048576B_x64_P1": {"baseline_gbs": 20, "floor_gbs": 18}}}
+    case = {"benchmark": "h2h", "case_name": "1MiBx64-L32-P1", "metric": "bandwidth"}
+    night = [result(**case, framework="", hardware=f"cpu-epyc-{cpus}") for cpus in (224, 8)]
+    assert "for no series" in run_import(file, "--pool", "v6e")
+    assert "such as tpu-v6e-4" in run_import(file, "--pool", "v6e", "--hardware", "v6e-4", status=2)
+    run_import(file, "--pool", "v6e", "--hardware", "cpu-epyc-224")
+    store_night(store, 0, night, pool="v6e")
+    judge_all(store, Limits())
+    assert rows(store, "SELECT series FROM v_alerts") == [(night[0].series_key("v6e").name,)]
 
 
 @pytest.fixture
