@@ -3,14 +3,18 @@
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from typing import Literal, Self
 
 from pydantic import Field
 
 from raiden_perf.benchmarks.base import EngineTensorCase
 from raiden_perf.devices import Device
+from raiden_perf.devices.all_chips import AllChips, spread_over_chips
 from raiden_perf.engines import Dma, Unsupported, load_engine
 from raiden_perf.engines.framework_copies import open_framework_copies
+from raiden_perf.engines.spread_dma import SpreadDma
 from raiden_perf.errors import RaidenPerfError
 from raiden_perf.model.cases import (
     BANDWIDTH,
@@ -52,7 +56,7 @@ class DmaCase(EngineTensorCase):
     )
 
     def run(self, context: Context) -> Sequence[Result]:
-        return _run(self, context)
+        return _run(self, replace(context, device=spread_over_chips(context.device, self.shape)))
 
     def subject_modules(self, engine: str) -> Sequence[str]:
         return [self.framework] if engine in BASELINES else super().subject_modules(engine)
@@ -120,6 +124,10 @@ def _run(case: DmaCase, context: Context) -> tuple[Result, ...]:
 
 def open_dma(name: str, case: DmaCase, device: Device, sets: int, timeout_s: float) -> Dma:
     """One of the case's engines. Raises Unsupported for one that the platform lacks."""
+    if isinstance(device, AllChips):
+        return SpreadDma(
+            name, case, device, partial(open_dma, name, sets=sets, timeout_s=timeout_s)
+        )
     if name in BASELINES:
         return open_framework_copies(case, device, sets, pinned=name == "pinned")
     engine = load_engine(name, case.options)

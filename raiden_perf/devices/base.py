@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ml_dtypes
 import numpy as np
@@ -14,6 +14,9 @@ from raiden_perf.devices.cache import Cache
 from raiden_perf.devices.host import host_cache_bytes, host_hardware
 from raiden_perf.errors import UsageError
 from raiden_perf.model.naming import class_name
+
+if TYPE_CHECKING:
+    from raiden_perf.devices.chip_processes import ChipProcesses
 
 NUMPY_DTYPES: dict[str, np.dtype[Any]] = {
     "bf16": np.dtype(ml_dtypes.bfloat16),
@@ -26,12 +29,16 @@ NUMPY_DTYPES: dict[str, np.dtype[Any]] = {
 _ASSUMED_CACHE_BYTES = 128 * 2**20
 # Runtimes spell one chip differently, and a series must survive a change of runtime.
 _TPU_GENERATIONS = {"5-lite": "5e", "5": "5p", "6-lite": "6e", "7": "7x"}
+# The axis that TPU Sync's benchmarks shard.
+_PREFERRED_AXIS = 2
 
 
 class Device(ABC):
     """A framework on one kind of memory."""
 
     framework: str
+    #: Where it is one of several chips, each in a process of its own.
+    chip_processes: "ChipProcesses | None" = None
 
     def __init__(self, name: str, platform: str = "cpu", kind: str = "", count: int = 1) -> None:
         #: As it was asked for.
@@ -111,6 +118,12 @@ class Device(ABC):
             self.synchronise([tensor])
 
         return sweep
+
+
+def split_axis(shape: Sequence[int], devices: int) -> int | None:
+    """The axis to split: never that of the blocks, since each device has a piece of each."""
+    axes = sorted(range(1, len(shape)), key=lambda axis: axis != _PREFERRED_AXIS)
+    return next((axis for axis in axes if shape[axis] % devices == 0), None)
 
 
 def accelerator_class(platform: str, kind: str) -> str:

@@ -14,21 +14,17 @@ from jax.experimental.layout import Format, Layout, with_layout_constraint
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from raiden_perf.devices import pattern
+from raiden_perf.devices.base import split_axis
 from raiden_perf.errors import UsageError
 
 _AXIS_NAME = "devices"
-# The axis that TPU Sync's benchmarks shard.
-_PREFERRED_AXIS = 2
 # Given all its vector memory, the compiler unrolls the pattern's hash for 9 s in place of 0.5 s.
 _QUICK_ON_TPU: dict[str, Any] = {"xla_tpu_scoped_vmem_limit_kib": 512}
 
 
 def shard_axis(shape: Sequence[int], devices: int) -> int:
-    """The axis to split: never that of the blocks, since each device has a piece of each."""
-    axes = sorted(range(1, len(shape)), key=lambda axis: axis != _PREFERRED_AXIS)
-    for axis in axes:
-        if shape[axis] % devices == 0:
-            return axis
+    if axis := split_axis(shape, devices):
+        return axis
     raise UsageError(
         f"JAX cannot shard the shape {tuple(shape)} over {devices} devices: "
         f"make an axis after the first a multiple of {devices}"

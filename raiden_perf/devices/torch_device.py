@@ -17,7 +17,9 @@ from raiden_perf.devices import pattern
 from raiden_perf.devices.accelerator_cache import AcceleratorCache, RefilledBlockSet, Refiller
 from raiden_perf.devices.base import NUMPY_DTYPES, Device, absent
 from raiden_perf.devices.cache import BlockIds, BlockSet, Cache, HostBytes, as_slice
+from raiden_perf.devices.chip_processes import ChipProcesses
 from raiden_perf.devices.tpu_lock import claiming_tpu
+from raiden_perf.devices.tpu_slice import slice_variables
 
 TORCH_DTYPES = {
     "bf16": torch.bfloat16,
@@ -212,14 +214,13 @@ class TorchTpuDevice(TorchDevice):
     lacks_pinning = ""
 
     def __init__(self) -> None:
-        with claiming_tpu(True):
-            try:
-                # The import registers the device type and `torch.tpu`.
-                importlib.import_module("torch_tpu")
-                torch.zeros(1).to("tpu").cpu()
-                properties = torch.get_device_module("tpu").get_device_properties()
-            except (ImportError, RuntimeError) as error:
-                raise absent("torch", "tpu", error) from None
+        try:
+            # The import registers the device type and `torch.tpu`.
+            importlib.import_module("torch_tpu")
+            torch.zeros(1).to("tpu").cpu()
+            properties = torch.get_device_module("tpu").get_device_properties()
+        except (ImportError, RuntimeError) as error:
+            raise absent("torch", "tpu", error) from None
         super().__init__("tpu", "tpu", properties.name)
         self._memory_bytes: int = properties.total_memory
 
@@ -231,10 +232,21 @@ class TorchTpuDevice(TorchDevice):
         torch.accelerator.synchronize()
 
 
-TORCH_DEVICES: dict[str, Callable[[], TorchDevice]] = {
+def open_tpu() -> Device:
+    """The first chip. torch_tpu gives a process only one, so each other gets a process too."""
+    with claiming_tpu(True) as lock:
+        assert lock is not None
+        if len(variables := slice_variables()) == 1:
+            return TorchTpuDevice()
+        processes = ChipProcesses(TorchTpuDevice, variables, lock)
+    processes.first.device.chip_processes = processes
+    return processes.first.device
+
+
+TORCH_DEVICES: dict[str, Callable[[], Device]] = {
     "cpu": TorchDevice,
     "cuda": TorchCudaDevice,
-    "tpu": TorchTpuDevice,
+    "tpu": open_tpu,
 }
 
 

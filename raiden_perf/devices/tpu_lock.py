@@ -4,9 +4,10 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from raiden_perf.devices.host import read_setting
 from raiden_perf.errors import RunError
 
 # Not under $TMPDIR or the state folder: every user and deployment must meet at one file.
@@ -17,15 +18,23 @@ _RETRY_S = 0.1
 
 
 @contextmanager
-def claiming_tpu(wanted: bool) -> Iterator[None]:
+def claiming_tpu(wanted: bool) -> Iterator[int | None]:
     """Start a runtime under the lock, which the process keeps unless the start fails."""
     descriptor = hold_tpu(LOCK_FILE) if wanted else None
     try:
-        yield
+        yield descriptor
     except BaseException:
         if descriptor is not None:
             os.close(descriptor)
         raise
+
+
+def await_leftovers() -> None:
+    """The other chips' processes outlive the lock's holder for a moment, and keep it till then."""
+    holder = read_setting(LOCK_FILE)
+    if holder.isdecimal() and not Path("/proc", holder).exists():
+        with suppress(RunError):
+            os.close(hold_tpu(LOCK_FILE))
 
 
 def hold_tpu(path: Path, wait_s: float = _WAIT_S) -> int:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 from types import SimpleNamespace
 
 import pytest
@@ -110,6 +111,18 @@ def test_one_process_at_a_time_holds_the_tpu_until_it_dies(lock_file):
         holder.kill()
     assert is_free(lock_file)
     assert lock_file.stat().st_mode & 0o777 == 0o666
+
+
+def test_processes_that_outlive_the_holder_are_waited_for(lock_file):
+    lock = tpu_lock.hold_tpu(lock_file)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, pass_fds=[lock]) as leftover:
+        os.close(lock)
+        tpu_lock.await_leftovers()
+        assert not is_free(lock_file), "a live holder is for the preflight to name"
+        lock_file.write_text(subprocess.check_output(["sh", "-c", "echo $$"], text=True))
+        threading.Timer(0.1, leftover.stdin.close).start()
+        tpu_lock.await_leftovers()
+        assert is_free(lock_file)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from raiden_perf.coordination.group import Group
 from raiden_perf.coordination.messages import Endpoints, Reply
 from raiden_perf.coordination.pair import Pair
 from raiden_perf.devices import check_device, open_device
+from raiden_perf.devices.tpu_lock import await_leftovers
 from raiden_perf.engines.native import listen_on, native_links, over_links, transport_options
 from raiden_perf.errors import RaidenPerfError, UsageError
 from raiden_perf.model.cases import Case
@@ -55,6 +56,7 @@ def check_installed(framework: Framework, name: str) -> Iterator[Finding]:
 def check_opens(framework: Framework, name: str) -> Iterator[Finding]:
     """Open the device, which this process then holds."""
     if name == "tpu" or (name == "xla" and os.environ.get("PJRT_DEVICE", "TPU") == "TPU"):
+        await_leftovers()
         yield (holders := check_tpu_holders(LIBTPU_LOCK))
         if holders.level == "error":
             return

@@ -4,7 +4,6 @@ one library loaded.
 The parent imports only this, so it stays light and never holds a device.
 """
 
-import fcntl
 import itertools
 import os
 import selectors
@@ -13,7 +12,6 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from importlib import metadata
 from pathlib import Path
 from typing import Literal, Self
 
@@ -24,29 +22,13 @@ from raiden_perf.model.base import Model
 from raiden_perf.model.jobs import Finding, Job
 from raiden_perf.model.members import SENDER
 from raiden_perf.model.pools import Framework
-from raiden_perf.resources import PACKAGE_DIR
+from raiden_perf.processes import die_with_parent as die_with_parent
+from raiden_perf.processes import python_command
 
 #: Beside `peer_timeout_s`, for the peer to start its next process.
 START_GRACE_S = 20
 #: The receiver is started after the sender, perhaps on a host that must first pull an image.
 _FIRST_CONTACT_S = 900
-
-# Another Python runs this very package if it can load its compiled part, so that the build under
-# test is the one measured. Adding our folder to its path would bring our frameworks too.
-_BOOTSTRAP = """\
-import importlib.machinery, importlib.metadata, sys
-tag, folder, info = sys.argv[3:]
-class ParentsPackage:
-    def find_spec(name, path=None, target=None):
-        if name.partition(".")[0] == "raiden_perf":
-            return importlib.machinery.PathFinder.find_spec(name, path or [folder])
-    def find_distributions(context):
-        return [importlib.metadata.Distribution.at(info)] * (context.name in (None, "raiden-perf"))
-if tag == sys.implementation.cache_tag:
-    sys.meta_path.insert(0, ParentsPackage)
-from raiden_perf.bench.worker.child import main
-main()
-"""
 
 
 class Stage(Model):
@@ -130,10 +112,9 @@ class Child:
         self._events, write_end = os.pipe()
         lifeline, self._lifeline = os.pipe()
         pipes = (write_end, lifeline)
-        package = [sys.implementation.cache_tag, str(PACKAGE_DIR.parent), _own_metadata()]
         try:
             self._process = subprocess.Popen(
-                [Path(python).expanduser(), "-P", "-c", _BOOTSTRAP, *map(str, pipes), *package],
+                python_command(python, "raiden_perf.bench.worker.child", *pipes),
                 stdin=subprocess.PIPE,
                 # Frameworks print, and standard output may be someone's JSON.
                 stdout=2,
@@ -208,23 +189,3 @@ class Child:
             )
         hint = ", perhaps for lack of memory" if status == -signal.SIGKILL else ""
         return f"{self._name} was killed by {signal.Signals(-status).name}{hint}; see its log"
-
-
-def _own_metadata() -> str:
-    """The folder that lists this package's entry points."""
-    site = Path(str(metadata.distribution("raiden-perf").locate_file("")))
-    return str(next(site.glob("raiden_perf-*.dist-info")))
-
-
-def die_with_parent(lifeline: int) -> None:
-    """Have the kernel kill this process when the parent's end of a silent pipe closes.
-
-    Unlike a watching thread it works while we are frozen, and unlike PR_SET_PDEATHSIG it works
-    through an interpreter that is a script around the real one.
-    """
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
-    with suppress(BlockingIOError):
-        os.read(lifeline, 1)
-        raise SystemExit("the parent has ended already")
