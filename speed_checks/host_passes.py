@@ -81,7 +81,7 @@ class Tally:
 
 
 def use_old_method(stack: ExitStack) -> None:
-    def checks_for(engine: Any, device: Any) -> copies.Checks:
+    def checks_for(engine: Any, *_: Any) -> copies.Checks:
         is_opaque = engine.host_set(0) is None
         return (copies._RoundTripChecks if is_opaque else copies._DirectChecks)(engine)
 

@@ -13,11 +13,13 @@ namespace raiden {
 namespace {
 
 constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+constexpr uint64_t kScrambler = 0xD6E8FEB86659FD93;
 constexpr uint64_t kPatternPieceBytes = 4 * kMiB;
+constexpr size_t kCacheLineBytes = 64;
 
 // One-to-one, so no two words of a block are equal.
 uint64_t scramble(uint64_t value) {
-  value = (value ^ (value >> 32)) * 0xD6E8FEB86659FD93;
+  value = (value ^ (value >> 32)) * kScrambler;
   return value ^ (value >> 32);
 }
 
@@ -27,6 +29,46 @@ uint64_t block_key(uint64_t seed, uint64_t layer, uint64_t block) {
   return key;
 }
 
+#if defined(__x86_64__) && !defined(RAIDEN_PORTABLE)
+
+// Four words at once. Wider vectors would slow some processors' clocks for the next timed call.
+using FourWords [[gnu::vector_size(32)]] = uint64_t;
+
+[[gnu::always_inline]] inline size_t generate_by_fours(uint64_t counter, std::span<std::byte> out) {
+  FourWords counters = counter + FourWords{0, 1, 2, 3} * kGoldenRatio;
+  size_t done = 0;
+  for (; done + sizeof counters <= out.size(); done += sizeof counters) {
+    FourWords words = (counters ^ (counters >> 32)) * kScrambler;
+    words ^= words >> 32;
+    std::memcpy(&out[done], &words, sizeof words);
+    counters += 4 * kGoldenRatio;
+  }
+  return done;
+}
+
+[[gnu::target("avx512dq,avx512vl")]] size_t generate_avx512(uint64_t counter,
+                                                            std::span<std::byte> out) {
+  return generate_by_fours(counter, out);
+}
+
+[[gnu::target("avx2")]] size_t generate_avx2(uint64_t counter, std::span<std::byte> out) {
+  return generate_by_fours(counter, out);
+}
+
+// Writes as many of the words from `counter` on as it can, and returns their bytes.
+size_t generate_vectors(uint64_t counter, std::span<std::byte> out) {
+  if (__builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+    return generate_avx512(counter, out);
+  }
+  return __builtin_cpu_supports("avx2") ? generate_avx2(counter, out) : 0;
+}
+
+#else
+
+size_t generate_vectors(uint64_t, std::span<std::byte>) { return 0; }
+
+#endif
+
 // Writes a block's pattern from byte `offset` on. Words are little-endian on every processor.
 void generate(uint64_t key, uint64_t offset, std::span<std::byte> out) {
   const auto byte_at = [key](uint64_t at) {
@@ -34,6 +76,7 @@ void generate(uint64_t key, uint64_t offset, std::span<std::byte> out) {
   };
   size_t done = 0;
   for (; done < out.size() && (offset + done) % 8 != 0; ++done) out[done] = byte_at(offset + done);
+  done += generate_vectors(key + (offset + done) / 8 * kGoldenRatio, out.subspan(done));
   for (uint64_t counter = key + (offset + done) / 8 * kGoldenRatio; done + 8 <= out.size();
        done += 8, counter += kGoldenRatio) {
     uint64_t word = scramble(counter);
@@ -70,11 +113,16 @@ void for_each_piece(const BlockCache& cache, Visit visit) {
 
 std::optional<Mismatch> compare(uint64_t seed, const Place& place, std::optional<BlockId> source,
                                 std::span<const std::byte> actual) {
-  std::byte expected[4 * kKiB];
+  alignas(kCacheLineBytes) std::byte expected[kKiB];
   if (!source) std::memset(expected, kPoisonByte, std::min(sizeof expected, actual.size()));
   const uint64_t key = block_key(seed, place.layer, source.value_or(0));
   for (size_t done = 0; done < actual.size(); done += sizeof expected) {
     const size_t length = std::min(sizeof expected, actual.size() - done);
+    // Memory delivers later bytes while these are worked out.
+    const size_t ahead = done + 2 * sizeof expected;
+    for (size_t at = ahead; at < std::min(ahead + length, actual.size()); at += kCacheLineBytes) {
+      __builtin_prefetch(&actual[at]);
+    }
     if (source) generate(key, place.offset + done, {expected, length});
     if (std::memcmp(expected, &actual[done], length) == 0) continue;
     size_t bad = 0;

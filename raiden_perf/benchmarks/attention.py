@@ -88,8 +88,8 @@ def _attention_call(case: AttentionCase, device: Device, sets: int) -> TimedCall
     # framework repeats K and V for each query head: the bytes read are the payload.
     group = case.num_heads // case.num_kv_heads
     random = np.random.default_rng(0)
-    queries = [_random_heads(random, case, group) for _ in range(_QUERIES)]
-    keys, values = (_random_heads(random, case, case.seq_len) for _ in range(2))
+    queries = list(_normal(random, case, (_QUERIES, 1, case.num_kv_heads, group, case.head_dim)))
+    keys, values = (_random_cache(random, case) for _ in range(2))
     expected = np.split(reference(np.concatenate(queries, 2), keys, values), _QUERIES, axis=2)
     device_queries = [device.upload(query) for query in queries]
     kv_sets = [(device.upload(keys), device.upload(values)) for _ in range(sets)]
@@ -126,13 +126,20 @@ def reference(
     return output
 
 
-def _random_heads(
-    random: np.random.Generator, case: AttentionCase, tokens: int
+def _normal(
+    random: np.random.Generator, case: AttentionCase, shape: tuple[int, ...]
 ) -> npt.NDArray[Any]:
-    heads = np.empty((1, case.num_kv_heads, tokens, case.head_dim), NUMPY_DTYPES[case.dtype])
-    for head in heads[0]:
-        head[...] = random.standard_normal(head.shape, np.float32)
-    return heads
+    return random.standard_normal(shape, np.float32).astype(NUMPY_DTYPES[case.dtype])
+
+
+def _random_cache(random: np.random.Generator, case: AttentionCase) -> npt.NDArray[Any]:
+    """Each head is another stretch of one draw, since drawing all takes longer than the case."""
+    size = case.seq_len * case.head_dim
+    room = max(size, case.num_kv_heads)
+    drawn = _normal(random, case, (room + size,))
+    starts = random.choice(room, case.num_kv_heads, replace=False)
+    heads = np.stack([drawn[start : start + size] for start in starts])
+    return heads.reshape(1, case.num_kv_heads, case.seq_len, case.head_dim)
 
 
 def _first_wrong_head(

@@ -109,7 +109,7 @@ def _run(case: DmaCase, context: Context) -> tuple[Result, ...]:
             except Exception as error:
                 results |= {slot: _not_opened(case, slot, context, error) for slot in slots}
                 continue
-            opened[name] = checks_for(engine, device)
+            opened[name] = checks_for(engine, device, case.payload_bytes)
             calls.update(zip(slots, dma_calls(opened[name], device, first_h2d_set), strict=True))
         for slot, measurement in context.measure(case, calls, caches).items():
             checks = opened[slot.engine]

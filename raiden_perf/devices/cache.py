@@ -16,6 +16,8 @@ BlockIds: TypeAlias = npt.NDArray[np.uint32]
 #: Some blocks of one layer, in the shape (blocks, bytes of a block).
 HostBytes: TypeAlias = npt.NDArray[np.uint8]
 
+_PAGE_BYTES = 4096
+
 
 class Cache:
     """Layers of equal blocks, in one or more equal sets that a benchmark rotates through.
@@ -129,6 +131,11 @@ class _HostBlockSet:
     def poison(self) -> None:
         native.poison(self._window)
 
+    def poison_each_page(self) -> None:
+        for layer in range(self._window.num_layers):
+            for shard in range(self._shards):
+                self._window.layer(layer, shard)[:, ::_PAGE_BYTES] = native.POISON_BYTE
+
     def verify(
         self,
         seed: int,
@@ -172,6 +179,14 @@ class StagedBlockSet:
             if mismatch is not None:
                 return mismatch
         return None
+
+
+def spoil(blocks: BlockSet) -> None:
+    """Make these blocks fail a check, and so any copy of them that has not ended, at least cost."""
+    if isinstance(blocks, _HostBlockSet):
+        blocks.poison_each_page()
+    else:
+        blocks.poison()
 
 
 def as_slice(block_ids: BlockIds) -> slice | None:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 
 from raiden_perf.devices import BlockSet, Device
+from raiden_perf.devices.cache import spoil
 from raiden_perf.engines import Dma
 
 
@@ -34,10 +35,14 @@ class Checks(ABC):
         return None if mismatch is None else f"after a round trip, {mismatch}"
 
 
-def checks_for(engine: Dma, device: Device) -> Checks:
+def checks_for(engine: Dma, device: Device, payload_bytes: int = 0) -> Checks:
+    """Untimed passes warm a payload that fits the caches, so only a larger one is spared some."""
     if not device.addressable:
         return _ChainedChecks(engine)
-    return _RoundTripChecks(engine) if engine.host_set(0) is None else _DirectChecks(engine)
+    is_large = payload_bytes > device.cache_bytes
+    if engine.host_set(0) is None:
+        return _ChainedChecks(engine, may_alias=True) if is_large else _RoundTripChecks(engine)
+    return _LeanChecks(engine) if is_large else _DirectChecks(engine)
 
 
 class _DirectChecks(Checks):
@@ -63,6 +68,24 @@ class _DirectChecks(Checks):
         blocks = self.engine.host_set(index)
         assert blocks is not None
         return blocks
+
+
+class _LeanChecks(_DirectChecks):
+    """The destination is not poisoned: it has earlier seeds' patterns, which fail just as well."""
+
+    def prepare_d2h(self, index: int, seed: int) -> None:
+        self.engine.device_set(index).fill(seed)
+
+    def check_d2h(self, index: int, seed: int) -> object:
+        spoil(self.engine.device_set(index))
+        return self._host(index).verify(seed, self.engine.d2h_order, None)
+
+    def prepare_h2d(self, index: int, seed: int) -> None:
+        self._host(index).fill(seed)
+
+    def check_h2d(self, index: int, seed: int) -> object:
+        spoil(self._host(index))
+        return self.engine.device_set(index).verify(seed, None, self.engine.h2d_order)
 
 
 class _RoundTripChecks(Checks):
@@ -98,14 +121,15 @@ class _RoundTripChecks(Checks):
 
 
 class _ChainedChecks(Checks):
-    """For an accelerator, where a pass through the host costs as much as a timed copy.
+    """For where a pass through the host costs as much as a timed copy, as on an accelerator.
 
     A timed H2D brings back what a timed D2H took, and one check on the device proves both. An
     untimed copy runs only where the order of turns leaves a timed one without its partner.
     """
 
-    def __init__(self, engine: Dma) -> None:
+    def __init__(self, engine: Dma, *, may_alias: bool = False) -> None:
         super().__init__(engine)
+        self._may_alias = may_alias
         #: By set, the seed of the pattern that should be on the host.
         self._on_host: dict[int, int] = {}
         #: The sets whose last D2H awaits its check. On the device they are poisoned.
@@ -132,7 +156,14 @@ class _ChainedChecks(Checks):
             self.engine.device_set(index).poison()
 
     def check_h2d(self, index: int, seed: int) -> object:
-        return self._check(index)
+        damage = self._check(index)
+        if damage is None and self._may_alias:
+            # If the device only aliases the host, poisoning the one ruins the other.
+            self._may_alias = False
+            self.engine.device_set(index).poison()
+            self.engine.h2d(index)
+            return self._check(index)
+        return damage
 
     def check_last_d2h(self) -> object:
         for index in sorted(self._unchecked):

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from raiden_perf import _native
 from raiden_perf.benchmarks.dma import DmaCase
+from raiden_perf.devices import Device
 from raiden_perf.engines.native import NativeDma
 from raiden_perf.engines.numpy_copies import NumpyCopies
 from raiden_perf.errors import RunError, UsageError
@@ -23,6 +24,13 @@ def dma(device_name, **fields):
     results = run_here(case, device, "sender")
     assert tuple(result.slot for result in results) == case.slots("sender")
     return {(result.engine, result.metric[:3]): result for result in results}
+
+
+@pytest.fixture(params=["fits the caches", "outgrows them"])
+def any_size(request, monkeypatch):
+    """A large payload is spared some of the untimed passes."""
+    if request.param == "outgrows them":
+        monkeypatch.setattr(Device, "cache_bytes", 1)
 
 
 def not_ok(results):
@@ -48,7 +56,7 @@ def test_every_engine_is_measured_or_says_why_not(device_name, cache_mode, monke
 
 
 @pytest.mark.parametrize("device_name", ["numpy", "jax", "jax-staged", "torch", XLA])
-def test_scattered_blocks_are_measured_without_the_baselines(device_name):
+def test_scattered_blocks_are_measured_without_the_baselines(device_name, any_size):
     results = dma(device_name, scatter=True)
     assert (list(results), not_ok(results)) == ([("native", "d2h"), ("native", "h2d")], {})
 
@@ -67,14 +75,17 @@ def test_odd_geometries_verify(device_name, shape, dtype, num_layers, scatter):
     assert set(not_ok(results).values()) <= {"unsupported"}
 
 
-def test_jaxs_baselines_say_that_they_allocate():
+def test_jaxs_baselines_say_that_they_allocate(any_size):
     results = dma("jax")
+    assert not_ok(results) == {}
     assert results["pinned", "d2h"].details["allocates_while_timed"] == ["d2h", "h2d"]
     assert "allocates_while_timed" not in results["native", "d2h"].details
 
 
 @pytest.mark.parametrize("direction", ["d2h", "h2d"])
-def test_an_engine_that_stops_copying_after_its_warm_up_is_corrupt(direction, monkeypatch):
+def test_an_engine_that_stops_copying_after_its_warm_up_is_corrupt(
+    direction, monkeypatch, any_size
+):
     copy, calls = getattr(NativeDma, direction), []
 
     def lazy(self, buffer_set):
@@ -89,7 +100,7 @@ def test_an_engine_that_stops_copying_after_its_warm_up_is_corrupt(direction, mo
     assert [r.status for (engine, _), r in result.items() if engine == "standard"] == ["ok"] * 2
 
 
-def test_one_flipped_bit_is_named(monkeypatch):
+def test_one_flipped_bit_is_named(monkeypatch, any_size):
     copy = NativeDma.d2h
 
     def flipping(self, buffer_set):
@@ -102,7 +113,7 @@ def test_one_flipped_bit_is_named(monkeypatch):
     assert all(part in results["native", "d2h"].reason for part in ("layer 2", "block 1", "77"))
 
 
-def test_an_alias_of_the_source_is_not_a_copy(monkeypatch):
+def test_an_alias_of_the_source_is_not_a_copy(monkeypatch, any_size):
     def alias(self, buffer_set):
         self._on_host[buffer_set] = self._on_device[buffer_set]
 
@@ -110,7 +121,25 @@ def test_an_alias_of_the_source_is_not_a_copy(monkeypatch):
     assert dma("numpy")["standard", "d2h"].status == "corrupt"
 
 
-def test_jaxs_aliasing_device_put_is_not_a_copy(monkeypatch):
+def test_a_copy_that_reads_its_last_page_after_the_timer_is_corrupt(monkeypatch, any_size):
+    copy, verify, late = NumpyCopies.d2h, _native.verify_pattern, []
+
+    def unfinished(self, buffer_set):
+        copy(self, buffer_set)
+        caches = (self._on_host[0], self._on_device[0])
+        late.append([cache.memory.layer(2)[-1, -4096:] for cache in caches])
+
+    def finish_and_verify(*arguments):
+        while late:
+            np.copyto(*late.pop())
+        return verify(*arguments)
+
+    monkeypatch.setattr(NumpyCopies, "d2h", unfinished)
+    monkeypatch.setattr(_native, "verify_pattern", finish_and_verify)
+    assert dma("numpy", shape=(4, 5000))["standard", "d2h"].status == "corrupt"
+
+
+def test_jaxs_aliasing_device_put_is_not_a_copy(monkeypatch, any_size):
     if device_named("jax").count > 1:
         pytest.skip("shards are strided, so they are copied")
     from raiden_perf.engines import jax_copies
@@ -119,7 +148,7 @@ def test_jaxs_aliasing_device_put_is_not_a_copy(monkeypatch):
     assert dma("jax")["standard", "h2d"].status == "corrupt"
 
 
-def test_jaxs_aliasing_device_get_is_not_a_copy(monkeypatch):
+def test_jaxs_aliasing_device_get_is_not_a_copy(monkeypatch, any_size):
     if device_named("jax").count > 1:
         pytest.skip("shards are assembled, which copies them")
     import jax
@@ -163,9 +192,13 @@ def test_an_engine_that_fails_to_open_costs_no_other_its_result(error, monkeypat
     assert results["native", "d2h"].reason in ("no such library", "ImportError: a missing symbol")
 
 
+@pytest.mark.parametrize("device_name", ["torch-staged", "numpy"])
 @pytest.mark.parametrize("sets", [0, 3])
 @pytest.mark.parametrize("direction", ["d2h", "h2d"])
-def test_on_an_accelerator_any_one_copy_that_is_skipped_is_caught(direction, sets, monkeypatch):
+def test_with_fewer_passes_any_one_copy_that_is_skipped_is_caught(
+    direction, sets, device_name, monkeypatch
+):
+    monkeypatch.setattr(Device, "cache_bytes", 1)
     copy, calls, skipped = getattr(NativeDma, direction), [], None
 
     def lazy(self, buffer_set):
@@ -176,11 +209,11 @@ def test_on_an_accelerator_any_one_copy_that_is_skipped_is_caught(direction, set
     monkeypatch.setattr(NativeDma, direction, lazy)
     fields = {"baselines": False, "num_layers": 1, "rotating_buffer_size": sets}
     fields["cache_mode"] = "rotate" if sets else "warm"
-    assert not_ok(dma("torch-staged", **fields)) == {}
+    assert not_ok(dma(device_name, **fields)) == {}
     outcomes = []
     for skipped in range(len(calls)):  # noqa: B007
         calls.clear()
-        outcomes.append(not_ok(dma("torch-staged", **fields)))
+        outcomes.append(not_ok(dma(device_name, **fields)))
     # The four iterations' copies are timed. Some of the others are for sets that never run.
     assert sum(("native", direction) in outcome for outcome in outcomes) >= 4
     assert sets or all(outcomes)
