@@ -66,6 +66,7 @@ class CommandCase(BaseCase):
 
     paired = True
     verifies = False
+    is_sliced = False
     runs_commands = True
     metrics = {ANY_METRIC: Metric("", "higher")}
 

@@ -57,6 +57,8 @@ class D2dLoadCase(PagedReadsCase):
         _SLOWEST: BANDWIDTH,
     }
     samples_by_hand = 6
+    # Every slice would need the reads for a 99th percentile.
+    is_sliced = False
 
     benchmark: Literal["d2d_load"] = "d2d_load"
     token_mix: Annotated[str, BeforeValidator(_canonical_mix)] = Field(

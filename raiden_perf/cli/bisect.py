@@ -6,6 +6,7 @@ import typer
 
 from raiden_perf.airflow.once import run_once
 from raiden_perf.cli.common import ConfigOption, JsonOption, print_json, stdout
+from raiden_perf.cli.profiles import save_flame_graphs
 from raiden_perf.cli.running import (
     FilterOption,
     PoolOption,
@@ -55,8 +56,11 @@ def bisect(
         found.cases_among(cases_of(settings, ends.pool or "", ends))
         checked(store, settings, ends)
         report = read_bisection(store, run_once(store, settings, config_path(config), request))
+    graphs = save_flame_graphs(report.run_id, report.profiles) if report.profiles else None
     if json:
-        print_json(as_json(report))
+        print_json(as_json(report) | {"flame_graphs": graphs})
     else:
+        if graphs:
+            print(f"Flame graphs: {graphs}")
         print_bisection(report, stdout)
     raise typer.Exit(report.exit_status)

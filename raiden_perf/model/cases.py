@@ -67,6 +67,8 @@ class Sampling(Model):
     warmups: int = Field(default=3, ge=0)
     #: Half the width of the median's 95 % interval, as a fraction of the median.
     target_interval: float = Field(default=0.01, gt=0, lt=1)
+    #: The most fresh processes that share a night's budget. None derives it from the budget.
+    slices: int | None = Field(default=None, ge=1, le=20, exclude_if=lambda count: count is None)
 
     @model_validator(mode="after")
     def _counts_are_in_order(self) -> Self:
@@ -105,6 +107,8 @@ class BaseCase(Model):
     hops: ClassVar[tuple[Hop, ...]] = ()
     #: False if it cannot check the work that it times. Its results then pass unverified.
     verifies: ClassVar[bool] = True
+    #: False if a short run gives no sound figure, so that a night cuts it only when told to.
+    is_sliced: ClassVar[bool] = True
     #: Whether a case names programs to run, so that only a trusted suite may hold one.
     runs_commands: ClassVar[bool] = False
     #: Keys that are no fields, but from which fields derive: each one's type and description.

@@ -73,6 +73,8 @@ class Progress(Model):
     state: Literal["running", "done", "failed"] = "running"
     #: Rises while the worker is alive; a count, so that the hosts' clocks do not matter.
     heartbeat: int = 0
+    #: In a job of several turns, which one the rest is of, from 0. The agent sets it.
+    turn: int = 0
     cases_done: int = 0
     current_case: str = ""
     error: str = ""

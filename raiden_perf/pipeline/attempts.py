@@ -25,6 +25,7 @@ from raiden_perf.pipeline.collecting import attempt_dir, batch_of, collect
 from raiden_perf.pipeline.context import PoolRun
 from raiden_perf.pipeline.owners import Owners
 from raiden_perf.pipeline.progress import Waiting
+from raiden_perf.pipeline.slices import plan_slices
 from raiden_perf.pipeline.tokens import SECRET_VARIABLE, attempt_token, secret_fingerprint
 from raiden_perf.pipeline.watching import Failure
 from raiden_perf.providers.base import HostLostError, Lease, RunsTurns
@@ -152,6 +153,10 @@ def _create(
         work.log_progress(f"starting again, attempt {number} of {work.settings.attempts}")
     attempt_id = f"{record.id}-{purpose}{round}-{number}"
     fingerprint = secret_fingerprint(work.store, attempt_id)
+    # What is left after a failure is measured in one go, where a crash costs the least.
+    if purpose == "measure" and not last and isinstance(work.provider, RunsTurns):
+        [whole] = requests
+        requests = [replace(whole, cases=own) for own in plan_slices(work, whole.cases)]
     cases = {case.label: case for request in requests for case in request.cases}
     places = {label: index for index, label in enumerate(cases)}
     turns = (

@@ -12,6 +12,7 @@ from raiden_perf.model.results import ResultDocument
 from raiden_perf.model.runs import MeasurementKind, Trial
 from raiden_perf.pipeline.context import PoolRun, run_dir
 from raiden_perf.pipeline.logs import store_logs
+from raiden_perf.pipeline.slices import merge_slices
 from raiden_perf.providers.agent.turns import turn_folders
 from raiden_perf.providers.base import HostLostError
 from raiden_perf.store.measurements import Batch, ingest
@@ -55,23 +56,23 @@ def collect(work: PoolRun, attempt: Attempt, *, stop: bool) -> Attempt:
             errors.append(error)
         else:
             store_logs(work, folder)
-    _ingest_files(work, attempt)
+    _ingest_files(work, attempt, is_over=stop and not errors)
     if errors:
         raise errors[0]
     return work.change(attempt, collected_at=now())
 
 
-def _ingest_files(work: PoolRun, attempt: Attempt) -> None:
+def _ingest_files(work: PoolRun, attempt: Attempt, *, is_over: bool) -> None:
     members = (attempt_dir(attempt) / str(member) for member in work.settings.members)
     folders = zip(*(turn_folders(own, len(attempt.turns)) for own in members), strict=True)
-    found = [
-        (batch_of(work, attempt.purpose, turn.build.id, turn.round, turn.trial), document)
-        for turn, own in zip(attempt.turns, folders, strict=True)
-        for document in _read_documents(work, own)
-    ]
+    documents = [list(_read_documents(work, own)) for own in folders]
+    if attempt.purpose == "measure" and len(documents) > 1:
+        documents = [list(merge_slices(attempt, documents, is_over=is_over))]
     with work.store.write() as connection:
-        for batch, document in found:
-            ingest(connection, batch, document)
+        for turn, own in zip(attempt.turns, documents, strict=False):
+            batch = batch_of(work, attempt.purpose, turn.build.id, turn.round, turn.trial)
+            for document in own:
+                ingest(connection, batch, document)
 
 
 def _read_documents(work: PoolRun, folders: Iterable[Path]) -> Iterator[ResultDocument]:

@@ -70,7 +70,8 @@ def find_failure(attempt: Attempt, statuses: Statuses, settings: WorkerSettings)
         if any(found.level == "error" for own in attempt.findings.values() for found in own):
             return Failure("check_failed", message)
         return Failure("frozen" if frozen else "failed", message)
-    limit_s = settings.timeout_s * max(len(attempt.turns), 1)
+    # A night's slices are one pass over its suite between them.
+    limit_s = settings.timeout_s * max(len({turn.round for turn in attempt.turns}), 1)
     is_late = seconds_since(attempt.created_at) > limit_s + _GRACE_S
     if is_late and not all(map(is_done, statuses.values())):
         limit = f"the pool's timeout_s of {settings.timeout_s:g} s"
@@ -87,8 +88,9 @@ def describe(attempt: Attempt, statuses: Statuses) -> str:
     progress = list(statuses.values())[-1].progress
     if attempt.purpose != "measure" or not progress or not progress.current_case:
         return ""
-    total = len(attempt.cases)
-    return f"[{min(progress.cases_done + 1, total)}/{total}] {progress.current_case}"
+    counts = [len(turn.case_indexes) for turn in attempt.turns]
+    done, total = sum(counts[: progress.turn]) + progress.cases_done, sum(counts)
+    return f"[{min(done + 1, total)}/{total}] {progress.current_case}"
 
 
 def warnings(attempt: Attempt) -> list[str]:

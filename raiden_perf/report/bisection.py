@@ -10,6 +10,8 @@ from raiden_perf.errors import ExitStatus, RunError
 from raiden_perf.model.words import counted
 from raiden_perf.regression.bisection import BisectionStep, replay
 from raiden_perf.regression.comparison import Comparison
+from raiden_perf.report import profiles
+from raiden_perf.report.profiles import BuildProfiles
 from raiden_perf.store import Store
 from raiden_perf.store.bisections import Bisection, BisectionFinding, names_of_series
 from raiden_perf.store.runs import get_run
@@ -25,6 +27,8 @@ class BisectionReport:
     #: Each culprit or range, in the range's order, with the worst of its series first.
     findings: list[list[BisectionFinding]]
     series_names: dict[int, str]
+    #: Of each culprit, and the build before it.
+    profiles: list[BuildProfiles]
 
     @property
     def steps(self) -> list[BisectionStep]:
@@ -68,9 +72,10 @@ def read_bisection(store: Store, run_id: str) -> BisectionReport:
         bisection = next(iter(Bisection.read(connection, run_id=run_id)), None)
         rows = BisectionFinding.read(connection, bisection_id=bisection.id) if bisection else []
         names = names_of_series(connection, [row.series_id for row in rows])
+        profiled = profiles.read_profiles(connection, run_id)
     findings = [list(own) for _, own in groupby(rows, key=lambda row: row.number)]
     return BisectionReport(
-        run_id, ExitStatus(run.exit_status), run.cause, bisection, findings, names
+        run_id, ExitStatus(run.exit_status), run.cause, bisection, findings, names, profiled
     )
 
 
@@ -85,7 +90,7 @@ def print_bisection(report: BisectionReport, console: Console) -> None:
         reason = f" ({first.reason})" if first.reason else ""
         lines.append(f"{first.up_to_build} against {first.after_build}{reason}:")
         lines += [f"  {report.series_names[row.series_id]}  {_size(row)}" for row in own]
-    for line in (*lines, report.summary()):
+    for line in (*lines, *profiles.as_text(report.profiles), report.summary()):
         console.print(line, soft_wrap=True)
 
 
@@ -109,6 +114,7 @@ def as_json(report: BisectionReport) -> dict[str, Any]:
             for row in own
         ],
         "skipped": report.skipped,
+        "profiles": profiles.as_json(report.profiles),
         "steps": [
             {
                 "purpose": step.question.purpose,

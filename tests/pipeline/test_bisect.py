@@ -106,6 +106,23 @@ def test_out_of_time_it_gives_the_range_and_the_next_run_goes_on(make_site):
     )
 
 
+@pytest.mark.parametrize("bisect_budget_s", [0, 600])
+def test_an_alert_is_bisected_by_its_night_or_on_request(make_site, bisect_budget_s):
+    site = make_site(bisect_budget_s=bisect_budget_s)
+    site.measure = slower_from(9)
+    good, *_, bad = site.wheels(BUILDS)
+    for build in [good] * 6 + [bad]:
+        site.night(build=build)
+    [alert] = query("SELECT alert_id, cause FROM v_alerts")
+    assert alert.cause == "build"
+    if not bisect_budget_s:
+        assert not query("SELECT 1 FROM v_bisections")
+        bisect(site, alert=alert.alert_id)
+    site.night(build=bad)
+    [row] = query("SELECT alert_id, culprit FROM v_bisections")
+    assert (row.alert_id, version_of(row.culprit)) == (alert.alert_id, 9)
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [

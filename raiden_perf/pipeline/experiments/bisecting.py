@@ -4,7 +4,7 @@ Each answer is stored as a step. The search is replayed from them, so any proces
 """
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import timedelta
 
 import sqlalchemy as sa
@@ -23,6 +23,7 @@ from raiden_perf.pipeline.attempts import NoAttemptLeftError
 from raiden_perf.pipeline.context import PoolRun
 from raiden_perf.pipeline.experiments.comparing import require_builds_loaded
 from raiden_perf.pipeline.experiments.measured import Measured, read_measured
+from raiden_perf.pipeline.experiments.profiling import profile_builds
 from raiden_perf.pipeline.experiments.rounds import Budget, add_experiments, run_rounds
 from raiden_perf.pipeline.owners import Owners
 from raiden_perf.pipeline.progress import Waiting
@@ -76,6 +77,8 @@ def _bisect(
         # The loss is reproduced whatever the budget, and an experiment that has begun ends.
         is_late = bisection.steps and not _open_experiment(work) and budget.left_s([]) <= 0
         if question is None or is_late:
+            if waiting := _profile_culprit(work, config, bisection, search):
+                return waiting
             _record(work, bisection, search)
             return None
         step = _answer(work, config, bisection, question, budget)
@@ -132,11 +135,7 @@ def _design(
     work: PoolRun, config: LoadedConfig, bisection: Bisection, question: Question
 ) -> Experiment:
     old, new = (_build_at(work, config, bisection, each) for each in (question.old, question.new))
-    cases = bisection.cases
-    if question.series:
-        with work.store.read() as connection:
-            series = series_named(connection, question.series)
-        cases = Owners(cases).of_any(slot for _, slot in series.values())
+    cases = _cases_of(work, bisection, question.series) if question.series else bisection.cases
     add_experiments(work, "bisect", [(old, new, cases)])
     return work.experiments("bisect")[-1]
 
@@ -180,6 +179,22 @@ def _in_words(step: BisectionStep) -> str:
     worst = max(step.answer.compared.values(), key=lambda each: each.loss)
     speed = f"{worst.ratio or 1:.3f} of the speed of {step.old_build}"
     return f"{step.new_build} has {speed}, in {worst.rounds} rounds"
+
+
+def _profile_culprit(
+    work: PoolRun, config: LoadedConfig, bisection: Bisection, search: Search
+) -> Waiting | None:
+    for found in (each for each in search.findings if not each.reason):
+        old, new = (_build_at(work, config, bisection, place) for place in (found.old, found.new))
+        if waiting := profile_builds(work, old, new, _cases_of(work, bisection, found.slower)):
+            return waiting
+    return None
+
+
+def _cases_of(work: PoolRun, bisection: Bisection, names: Collection[str]) -> tuple[Case, ...]:
+    with work.store.read() as connection:
+        series = series_named(connection, names)
+    return Owners(bisection.cases).of_any(slot for _, slot in series.values())
 
 
 def _record(work: PoolRun, bisection: Bisection, search: Search) -> None:

@@ -36,6 +36,7 @@ def read_progress(folder: Path) -> str | None:
     except ValueError:
         return None
     progress["heartbeat"] = progress.get("heartbeat", 0) + len(begun) * _HEARTBEATS_A_TURN
+    progress["turn"] = len(begun) - 1
     if progress.get("state") == "done" and begun[-1] != turns[-1]:
         progress["state"] = "running"
     return json.dumps(progress)
