@@ -1,84 +1,57 @@
-"""How often a build check finds a 15 % slowdown, and how often it finds one that is not there.
+"""How often and how soon the whole `compare` command gets one `dma` case right, on real wheels.
 
     python -m tests.soak.compare_rates FOLDER
 
-First, a night's reruns must blame the slower build. Both builds are real wheels.
-The checks take the DAG's steps without Airflow, to save time.
+The three kinds of check take turns, so that all meet the same machine.
 """
 
-import os
 import sys
-from collections import Counter
 from pathlib import Path
+from statistics import median
 
-import pytest
+from tests.soak.commands import DMA_CASE, site, timed, wheel_at_speed
 
-import tests.conftest  # noqa: F401 (keeps the frameworks away from the cloud's metadata server)
-from raiden_perf.model.requests import BuildCheckRequest
-from raiden_perf.pipeline import steps
-from raiden_perf.pipeline.context import PoolRun
-from raiden_perf.store import open_store
-from tests.support.pipeline import Night, configure, query
-from tests.support.wheels import good_and_slow_wheels
-
-SLOWER_CHECKS, SAME_CHECKS = 10, 20
-# About 20 and 10 rounds of each build. The default allows all 40, which would take three hours.
-SLOWER_BUDGET_S, SAME_BUDGET_S = 200, 90
-GOOD_NIGHTS = 6
-CASE = {
-    "benchmark": "dma",
-    "dtype": "fp32",
-    "shape": [32, 32, 2, 8, 128],
-    "num_layers": 4,
-    "baselines": False,
-    "sampling": {"budget_s": 0.6, "min_samples": 9, "max_samples": 500, "warmups": 2},
+CHECKS = 10
+#: What the command needs beside its rounds.
+OVERHEAD_S = 20
+#: The new build's speed, the command's time limit, its flags, and the status that is right.
+KINDS = {
+    "15 % slower": (0.85, 60, (), 1),
+    "5 % slower": (0.95, 240, (), 1),
+    "unchanged": (1, 120, ("--require-conclusive",), 0),
 }
-
-
-class PacedNight(Night):
-    """Asks the hosts as seldom as the DAG does, since asking disturbs what they measure."""
-
-    def take(self, *names):
-        for name in names:
-            with open_store() as store:
-                steps.finish(name, PoolRun.load(store, self.run_id, self.pool))
-        return self
-
-
-def check(new, old, budget_s):
-    run = PacedNight(BuildCheckRequest, build=str(new), against=str(old), budget_s=budget_s)
-    outcome = run.finish()
-    rows = query(
-        "SELECT metric, outcome, ratio, rounds FROM v_comparisons "
-        f"WHERE run_id = '{run.run_id}' ORDER BY metric"
-    )
-    cells = [f"{row.metric[:3]} {row.outcome} {row.ratio:.2f} ({row.rounds})" for row in rows]
-    print(outcome.status.name, *cells, sep="; ", flush=True)
-    return outcome.status.name
-
-
-def confirm(new, old):
-    """What the reruns of a night with the new build blame, after a history of the old one."""
-    for build in [old] * GOOD_NIGHTS + [new]:
-        PacedNight(build=str(build)).finish()
-    blamed = {tuple(row) for row in query("SELECT hop, cause FROM v_alerts")}
-    print(f"confirm: {sorted(blamed)}", flush=True)
-    return blamed == {("h2d", "build")}
+ORDER = ("15 % slower", "unchanged", "5 % slower", "unchanged")
+NEEDED_SHARE = {"15 % slower": 0.9, "5 % slower": 0.8, "unchanged": 0.9}
 
 
 def main(folder):
-    good, slow = good_and_slow_wheels(folder / "builds", 0.85)
-    os.environ["RAIDEN_PERF_HOME"] = str(folder / "home")
-    with pytest.MonkeyPatch.context() as patch:
-        allowed = {"builds": {"allow": ["builds"]}}
-        configure(folder, patch, [CASE], extra=allowed, confirm_budget_s=300)
-        is_confirmed = confirm(slow, good)
-        slower = Counter(check(slow, good, SLOWER_BUDGET_S) for _ in range(SLOWER_CHECKS))
-        same = Counter(check(good, good, SAME_BUDGET_S) for _ in range(SAME_CHECKS))
-    print(f"15 % slower: found {slower['REGRESSION']} of {SLOWER_CHECKS} times")
-    print(f"against itself: called slower {same['REGRESSION']} of {SAME_CHECKS} times")
-    is_found = slower["REGRESSION"] >= 0.9 * SLOWER_CHECKS
-    return is_confirmed and is_found and same["OK"] >= 0.95 * SAME_CHECKS
+    wheels = {speed: wheel_at_speed(folder, speed) for speed, *_ in KINDS.values()}
+    env = site(folder / "compare", [DMA_CASE], allow=[folder / "builds"])
+    found = {name: [] for name in KINDS}
+    for name in ORDER * CHECKS:
+        speed, limit_s, flags, _ = KINDS[name]
+        builds = ("--build", wheels[speed], "--against", wheels[1])
+        budget = ("--budget-s", limit_s - OVERHEAD_S)
+        check, took_s = timed(env, "compare", *builds, *budget, *flags, "--json")
+        found[name].append((check["exit_status"], took_s))
+        rows = (
+            "{metric:.3} {outcome} {ratio:.3f} ({rounds})".format(**r) for r in check["comparisons"]
+        )
+        print(
+            f"{name}: status {check['exit_status']} in {took_s:.0f} s", *rows, sep="; ", flush=True
+        )
+    false_alarms = sum(status == 1 for status, _ in found["unchanged"])
+    is_met = false_alarms <= len(found["unchanged"]) / 20
+    for name, (_, limit_s, _, right) in KINDS.items():
+        hits = sum(status == right and took_s <= limit_s for status, took_s in found[name])
+        times = [took_s for _, took_s in found[name]]
+        print(
+            f"{name}: right within {limit_s} s in {hits} of {len(times)}; "
+            f"median {median(times):.0f} s, longest {max(times):.0f} s"
+        )
+        is_met &= hits >= NEEDED_SHARE[name] * len(times)
+    print(f"unchanged: called slower {false_alarms} times")
+    return is_met
 
 
 if __name__ == "__main__":
