@@ -36,6 +36,7 @@ COMMANDS = {
     "up": Command("up:up", "Run Airflow's scheduler and UI, with the DAGs on schedule."),
     "compare": Command("compare:compare", "Measure a new build against a known one."),
     "bisect": Command("bisect:bisect", "Find the commits or wheels that brought a loss."),
+    "profiles": Command("profiles:profiles", "Show where a build's added time went."),
     "bench": Command("bench:app", "Run one benchmark, with no Airflow and no database."),
     "check": Command("check:check", "Judge what is stored."),
     "alerts": Command("alerts:app", "List, show, accept and mute alerts."),

@@ -30,16 +30,11 @@ def profiles(
         found = read_profiles(connection, run)
     if not found:
         raise UsageError(f"no run '{run}' has profiles; `raiden-perf compare --profile` makes them")
+    graphs = save_flame_graphs(run, found, out)
     if json:
-        print_json({"profiles": as_json(found), "flame_graphs": save_flame_graphs(run, found, out)})
+        print_json({"profiles": as_json(found), "flame_graphs": graphs})
     else:
-        print_profiles(run, found, out)
-
-
-def print_profiles(run_id: str, found: Sequence[BuildProfiles], out: Path | None = None) -> None:
-    if found:
-        print(*as_text(found), sep="\n")
-        print(f"Flame graphs: {save_flame_graphs(run_id, found, out)}")
+        print(*as_text(found), f"Flame graphs: {graphs}", sep="\n")
 
 
 def save_flame_graphs(run_id: str, found: Sequence[BuildProfiles], out: Path | None = None) -> Path:

@@ -272,6 +272,7 @@ def _start(
         rank=member.rank,
         members=lease.members,
         preflight=is_preflight,
+        profile=attempt.purpose == "profile",
         later_cases=later_cases,
         frameworks=work.settings.frameworks,
         settings=WorkerSettings(**work.settings.model_dump(include={*WorkerSettings.model_fields})),

@@ -22,6 +22,7 @@ _KINDS: dict[Purpose, MeasurementKind] = {
     "confirm": "confirm",
     "compare": "build_check",
     "bisect": "bisect",
+    "profile": "profile",
 }
 
 

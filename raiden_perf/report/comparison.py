@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from rich.console import Console
@@ -10,10 +10,14 @@ from rich.table import Table
 from rich.text import Text
 
 from raiden_perf.errors import ExitStatus, RunError
+from raiden_perf.model.counters import MovedCounter, in_words
 from raiden_perf.model.requests import DEFAULT_TOLERANCE_PCT
 from raiden_perf.model.units import format_value
+from raiden_perf.report import profiles
+from raiden_perf.report.counters import moved_in_comparison
 from raiden_perf.report.night import NOT_VERIFIED
-from raiden_perf.report.text import markdown_text
+from raiden_perf.report.profiles import BuildProfiles
+from raiden_perf.report.text import markdown_text, one_line
 from raiden_perf.status import run_status
 from raiden_perf.store import Store
 from raiden_perf.store.activity import ComparedSeries, compared_series, tolerance_of
@@ -24,7 +28,9 @@ _OUTCOMES = {"slower": "bold red", "inconclusive": "yellow", "faster": "green", 
 _HEADINGS = ("Case", "Speed", "Interval", "Rounds", "Outcome")
 _MARKDOWN_HEADINGS = ("Case", "Known", "New", *_HEADINGS[1:4], "Hop", "Outcome")
 _LEGEND = "Speed is the new build's over the known one's; the intervals are Bonferroni-corrected."
+_COUNTERS_HEADING = "Counters that moved:"
 _NAMED_LOSSES = 3
+_COUNTER_LINES = 5
 #: The rest are folded, and beyond the second only counted: GitHub cuts a comment at 65,536.
 _UNFOLDED_ROWS, _FOLDED_ROWS = 20, 250
 
@@ -42,6 +48,9 @@ class BuildComparison:
     require_conclusive: bool = False
     #: Whether something failed, beside any loss that is not excluded.
     has_failed: bool = False
+    #: By the name of each series in which any moved.
+    moved_counters: dict[str, list[MovedCounter]] = field(default_factory=dict)
+    profiles: Sequence[BuildProfiles] = ()
 
     def by_pool(self) -> dict[str, list[ComparedSeries]]:
         """The rows of each pool and pair of builds, under a title that names them."""
@@ -68,6 +77,16 @@ class BuildComparison:
         if self.require_conclusive:
             return row.outcome == "inconclusive"
         return row.outcome != "slower" and row.worst_loss_pct >= self.tolerance_pct
+
+    def counter_lines(self, rows: Sequence[ComparedSeries]) -> list[str]:
+        """For the worst few of these rows."""
+        lines = [
+            f"{self.label(row)}: {in_words(self.moved_counters[row.series])}"
+            for row in rows
+            if row.series in self.moved_counters
+        ]
+        rest = len(lines) - _COUNTER_LINES
+        return [*lines[:_COUNTER_LINES], *([f"and {rest} more series"] if rest > 0 else [])]
 
     def summary(self) -> str:
         if self.has_failed:
@@ -105,6 +124,8 @@ def read_comparison(store: Store, run_id: str) -> BuildComparison:
         rows = compared_series(connection, run_id)
         status = run_status(connection, run_id)
         tolerance_pct, require_conclusive = tolerance_of(connection, run_id)
+        moved_counters = moved_in_comparison(connection, run_id)
+        profiled = profiles.read_profiles(connection, run_id)
     rows.sort(key=lambda row: (list(_OUTCOMES).index(row.outcome), row.ratio or 0, row.series))
     return BuildComparison(
         run_id,
@@ -115,6 +136,8 @@ def read_comparison(store: Store, run_id: str) -> BuildComparison:
         tolerance_pct=tolerance_pct,
         require_conclusive=require_conclusive,
         has_failed=run.exit_status == ExitStatus.FAILED and status.state != "not_excluded",
+        moved_counters=moved_counters,
+        profiles=profiled,
     )
 
 
@@ -137,8 +160,12 @@ def print_comparison(comparison: BuildComparison, console: Console) -> None:
             cells = (comparison.label(row), *speed_cells(row), row.outcome)
             table.add_row(*map(Text, cells), style=_OUTCOMES[row.outcome])
         console.print(table)
+        if moved := comparison.counter_lines(rows):
+            console.print("\n  ".join([_COUNTERS_HEADING, *map(one_line, moved)]), soft_wrap=True)
     if comparison.rows:
         console.print(_LEGEND, soft_wrap=True)
+    for line in profiles.as_text(comparison.profiles):
+        console.print(line, soft_wrap=True)
     console.print(comparison.summary(), soft_wrap=True)
 
 
@@ -150,7 +177,11 @@ def as_json(comparison: BuildComparison) -> dict[str, Any]:
         "retries": comparison.retries,
         "tolerance_pct": comparison.tolerance_pct,
         "not_excluded": [row.series for row in comparison.rows if comparison.leaves_loss_open(row)],
-        "comparisons": [asdict(row) for row in comparison.rows],
+        "comparisons": [
+            asdict(row) | {"moved_counters": comparison.moved_counters.get(row.series, [])}
+            for row in comparison.rows
+        ],
+        "profiles": profiles.as_json(comparison.profiles),
     }
 
 
@@ -168,6 +199,9 @@ def as_markdown(comparison: BuildComparison) -> str:
             if len(rest) > _FOLDED_ROWS:
                 lines += ["", f"`v_comparisons` has the other {len(rest) - _FOLDED_ROWS}."]
             lines += ["", "</details>"]
+        if moved := comparison.counter_lines(rows):
+            lines += ["", _COUNTERS_HEADING, "", *(f"- {markdown_text(line)}" for line in moved)]
+    lines += profiles.as_markdown(comparison.profiles)
     return "\n".join([*lines, "", _LEGEND] if comparison.rows else lines)
 
 

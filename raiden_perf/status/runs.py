@@ -177,7 +177,9 @@ def _recorded_failures(
 def _retries(connection: sa.Connection, run: Run) -> Iterator[Concern]:
     """An engine that crashes one time in two is not fine, though its second attempt passes."""
     for attempt in attempt_summaries(connection, run.id):
-        is_expected = attempt.purpose == "bisect" or attempt.failure_kind == "check_failed"
+        is_expected = (
+            attempt.purpose in ("bisect", "profile") or attempt.failure_kind == "check_failed"
+        )
         if attempt.failure_kind not in (None, "stopped") and not is_expected:
             yield Concern("retried", attempt.pool, f"an attempt failed: {attempt.cause}", run.id)
 

@@ -79,7 +79,9 @@ def run_stage(stage: Stage, token: str, emit: Emit) -> None:
         for index, case in cases.items():
             emit(Event(started=case.label))
             keep_corrupt = partial(_write_corrupt, stage, index)
-            context = Context(job.member, device, job.settings, keep_corrupt=keep_corrupt)
+            context = Context(
+                job.member, device, job.settings, keep_corrupt=keep_corrupt, profile=job.profile
+            )
             for document in take_turns(case, group, context):
                 _write(stage, f"{index:05}", document)
             emit(Event(finished=case.label))

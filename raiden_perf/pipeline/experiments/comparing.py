@@ -10,6 +10,7 @@ from raiden_perf.model.limits import Limits
 from raiden_perf.model.series import Slot
 from raiden_perf.pipeline.context import PoolRun
 from raiden_perf.pipeline.experiments.measured import Measured
+from raiden_perf.pipeline.experiments.profiling import profile_builds
 from raiden_perf.pipeline.experiments.rounds import Budget, add_experiments, measured, run_rounds
 from raiden_perf.pipeline.measuring import require_loaded
 from raiden_perf.pipeline.progress import Waiting
@@ -32,13 +33,27 @@ def compare_builds(work: PoolRun, limits: Limits) -> Waiting | None:
     if waiting := run_rounds(work, "compare", open_cases, Budget(assignment.budget_s, OWED_ROUNDS)):
         return waiting
     found = measured(work, "compare")
-    _store(work, found, _compare(work, found, limits))
+    compared = _compare(work, found, limits)
+    _store(work, found, compared)
     for each in found:
         old, new = each.baseline.examples, each.candidate.examples
         if lone := sorted((old | new)[slot].series for slot in old.keys() ^ new.keys()):
             raise RunError(f"only one of the two builds gave a value for {lone[0]}")
     if not any(each.candidate.values for each in found):
         raise RunError("neither build gave a value")
+    return _profile(work, found, compared) if assignment.profile else None
+
+
+def _profile(
+    work: PoolRun, found: Sequence[Measured], compared: dict[Slot, Comparison]
+) -> Waiting | None:
+    """The cases that are slower, the worst first; if none is, those that came closest."""
+    slots = sorted(compared, key=lambda slot: compared[slot].ratio or 1)
+    slots = [slot for slot in slots if compared[slot].outcome == "slower"] or slots
+    for each in found:
+        old, new = each.experiment.baseline, each.experiment.candidate
+        if old and (waiting := profile_builds(work, old, new, each.cases_to_run(slots))):
+            return waiting
     return None
 
 

@@ -9,6 +9,7 @@ from raiden_perf.model.runs import Arm, Trial
 from raiden_perf.model.words import counted
 from raiden_perf.pipeline.attempts import MeasurementRequest, advance_attempt
 from raiden_perf.pipeline.context import PoolRun
+from raiden_perf.pipeline.experiments.measured import read_measured
 from raiden_perf.pipeline.progress import Waiting
 from raiden_perf.providers.base import UnreachableError
 from raiden_perf.store import StoreError
@@ -25,7 +26,7 @@ def profile_builds(
 ) -> Waiting | None:
     """Profile the first `MAX_CASES` cases on both builds. Call it again until it returns None.
 
-    A failure is logged and costs the run nothing. `report.profiles` reads what was stored.
+    Only corruption fails the run. `report.profiles` reads what was stored.
     """
     if not cases:
         return None
@@ -41,6 +42,12 @@ def profile_builds(
             raise
         except RunError as error:
             work.log_progress(f"could not profile {build.id}: {error}")
+    found = read_measured(work, experiment)
+    for entry in (*found.baseline.stored, *found.candidate.stored):
+        if entry.result.status == "corrupt":
+            work.fail(
+                f"a profiled round of {entry.series} was corrupt: {entry.result.reason}", "failed"
+            )
     return None
 
 

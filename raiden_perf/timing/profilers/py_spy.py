@@ -59,7 +59,7 @@ def _executable() -> str:
                 return str(file.locate())
     if found := shutil.which("py-spy"):
         return found
-    raise RunError(f"py-spy is not installed for {sys.executable}")
+    raise RunError(f"py-spy is not installed; run `{sys.executable} -m pip install py-spy`")
 
 
 def _allow_ptracer(pid: int) -> None:
