@@ -23,7 +23,7 @@ from raiden_perf.model.results import Better
 from raiden_perf.model.units import format_value
 from raiden_perf.pipeline.publishing import config_or_defaults, publish
 from raiden_perf.store import open_store
-from raiden_perf.store.imports import Written, store_records
+from raiden_perf.store.imports import Written, store_records, stored_full_names
 
 _HARDWARE = r"(cpu|gpu|tpu)(-[a-z0-9]+){2,20}"
 
@@ -47,6 +47,7 @@ def import_files(
     key: Annotated[list[str] | None, _option("A column that tells series apart.", "COLUMN")] = None,
     ignore: Annotated[list[str] | None, _option("A column to leave out.", "COLUMN")] = None,
     time: Annotated[str, _option("When a file without times was measured.", "DATE")] = "",
+    time_column: Annotated[str, _option("The column that has the times.", "COLUMN")] = "",
     timezone: Annotated[str, _option("The zone of times that have none; else UTC.", "ZONE")] = "",
     date_order: Annotated[DateOrder | None, _option("How to read 01/02/2025.")] = None,
     decimal: Annotated[DecimalMark | None, _option("How to read 1.234 and 1,234.")] = None,
@@ -69,6 +70,7 @@ def import_files(
         directions=_directions(better),
         key_columns=tuple(map(identifier, key or ())),
         ignored_columns=tuple(map(identifier, ignore or ())),
+        time_column=identifier(time_column),
         zone=_zone(timezone),
         date_order=date_order,
         decimal=decimal,
@@ -84,6 +86,7 @@ def import_files(
     else:
         with open_store() as store:
             with store.write() as connection:
+                options.full_names.update(stored_full_names(connection, pool))
                 written = store_records(connection, records, replace=overwrite)
                 _require_named_metrics(options, sources)
             publish(store, config_or_defaults())

@@ -29,6 +29,16 @@ class BareValue(NamedTuple):
     unit: str
     better: Better | None
     line: int
+    #: In place of the value, where the file says that it is none.
+    outcome: Figure | None = None
+
+
+def number_in(cell: str, line: int) -> float:
+    """As C prints it."""
+    try:
+        return float(cell)
+    except ValueError:
+        raise BadInputError(f"{excerpt(cell)} is no number", line) from None
 
 
 def note_left_out(source: Source, entry: BaseModel) -> None:
@@ -40,7 +50,7 @@ def read(source: Source, values: Iterable[BareValue]) -> Iterator[ImportedValue]
     found: dict[str, tuple[ImportedSeries, Figure, int]] = {}
     for value in values:
         try:
-            series, outcome = _resolve(source, value)
+            series, outcome = resolve(source, value)
         except BadInputError as error:
             raise BadInputError(error.problem, value.line) from None
         *first, first_line = found.setdefault(series.name, (series, outcome, value.line))
@@ -57,9 +67,10 @@ def read(source: Source, values: Iterable[BareValue]) -> Iterator[ImportedValue]
         yield ImportedValue(series, import_run, *outcome, line)
 
 
-def _resolve(source: Source, value: BareValue) -> tuple[ImportedSeries, Figure]:
+def resolve(source: Source, value: BareValue) -> tuple[ImportedSeries, Figure]:
     if not value.metric:
         raise BadInputError("a value has no name")
     unit, better = resolve_unit(source, (value.metric,), value.unit, value.better)
     series = source.series(value.case_name, value.metric, unit.base, better)
-    return series, figure(None) if value.value is None else unit.figure(value.value)
+    measured = figure(None) if value.value is None else unit.figure(value.value)
+    return series, value.outcome or measured

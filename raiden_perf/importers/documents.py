@@ -69,7 +69,11 @@ class Document:
                 if count > 1:
                     raise self.error(f"an object has the key {excerpt(key)} {count} times")
 
-        json.JSONDecoder(object_pairs_hook=check).raw_decode(self.text, self.start)
+        self.decoded_with(check)
+
+    def decoded_with(self, make_object: Callable[[list[tuple[str, Any]]], Any]) -> Any:
+        """Its text read again, by a function that sees each key of an object, repeated or not."""
+        return json.JSONDecoder(object_pairs_hook=make_object).raw_decode(self.text, self.start)[0]
 
     def error(self, problem: str, *path: str | int) -> BadInputError:
         where = ".".join(map(str, path))

@@ -1,19 +1,22 @@
 """iperf3's `--json` and `--json-stream`, from a client or a server: the whole test's rates."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, JsonValue
 
 from raiden_perf.importers.documents import Document
-from raiden_perf.importers.source import Figure, Source, figure, keyword
+from raiden_perf.importers.source import Figure, Source, figure, keyword, tidy
 from raiden_perf.importers.times import read_time
-from raiden_perf.model.imports import ImportedValue
+from raiden_perf.model.imports import FULL_NAME, ImportedValue
 from raiden_perf.model.results import Better
 
 FORMAT = "iperf3"
 _NEVER_STARTED = "never-started"
+#: With --bidir, these give each sum twice under one key: from the client, and then to it.
+_REPEATS_ITS_KEYS = re.compile(r"iperf 3\.(7|8|9|10)\b")
 _SUMS = {
     "sum_received": "received_bandwidth",
     "sum_sent": "sent_bandwidth",
@@ -41,6 +44,7 @@ class _End(BaseModel):
 class _Settings(BaseModel):
     protocol: str = "TCP"
     num_streams: int = 1
+    blksize: int = 0
     reverse: bool = False
     bidir: bool = False
     target_bitrate: int = 0
@@ -99,6 +103,8 @@ def with_streams_joined(documents: Iterable[Document]) -> Iterator[Document]:
 def read(source: Source, document: Document) -> Iterator[ImportedValue]:
     file = document.parse(_File)
     start = file.start
+    if _REPEATS_ITS_KEYS.match(start.version or ""):
+        file = document.parse(_File, document.decoded_with(_second_sums_as_reverse))
     environment = start.model_dump(include={"version", "system_info"}, exclude_none=True)
     if start.timestamp:
         moment = read_time(source, str(start.timestamp.timesecs))
@@ -110,20 +116,31 @@ def read(source: Source, document: Document) -> Iterator[ImportedValue]:
     name = source.options.name or file.title or _case_name(file)
     if name == _NEVER_STARTED:
         source.note("a test that never started has no settings; --name puts it in its series")
+    parameters: dict[str, JsonValue] = {}
+    if start.test_start and start.test_start.blksize:
+        parameters[FULL_NAME] = full_name = tidy(f"{name}-l{start.test_start.blksize}")
+        name = source.case_name(name, full_name)
     for metric, unit, better, outcome in _figures(file):
-        series = source.series(name, metric, unit, better, link=link)
+        series = source.series(name, metric, unit, better, link=link, parameters=parameters)
         yield ImportedValue(series, import_run, *outcome, document.line)
 
 
+def _second_sums_as_reverse(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for key, value in pairs:
+        table[f"{key}_bidir_reverse" if key in table else key] = value
+    return table
+
+
 def _case_name(file: _File) -> str:
-    settings = file.start.test_start
+    settings, end = file.start.test_start, file.end
     if settings is None:
         return _NEVER_STARTED
     parts = [
         keyword(settings.protocol),
         f"P{settings.num_streams}",
         "reverse" if settings.reverse else "",
-        "bidir" if settings.bidir or file.end.sum_sent_bidir_reverse else "",
+        "bidir" if settings.bidir or any(total for key, total in end if "bidir" in key) else "",
         f"{settings.target_bitrate / 1e6:g}Mbps" if settings.target_bitrate else "",
     ]
     return "-".join(filter(None, parts))
@@ -132,8 +149,9 @@ def _case_name(file: _File) -> str:
 def _figures(file: _File) -> Iterator[tuple[str, str, Better, Figure]]:
     end = file.end
     sums = {metric: getattr(end, key) for key, metric in _SUMS.items() if getattr(end, key)}
-    # For UDP, old versions give one sum, of the side that wrote the file.
-    sums = sums or ({"bandwidth": end.sum} if end.sum else {})
+    # For UDP, old versions give only the rate that was offered.
+    offered = {"sent_bandwidth": end.sum, "reverse_sent_bandwidth": end.sum_bidir_reverse}
+    sums = sums or {metric: total for metric, total in offered.items() if total}
     if file.error or not any(total.bits_per_second for total in sums.values()):
         reason = file.error or "the test did not finish, or moved no data"
         yield "received_bandwidth", "B/s", "higher", Figure("failed", reason=reason)

@@ -6,12 +6,13 @@ from dataclasses import replace
 from datetime import UTC
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, JsonValue
 
 from raiden_perf.importers.documents import Document
-from raiden_perf.importers.source import Figure, Source, figure
+from raiden_perf.importers.source import Figure, Source, figure, tidy
 from raiden_perf.importers.times import read_time
-from raiden_perf.model.imports import ImportedValue
+from raiden_perf.importers.units import Unit
+from raiden_perf.model.imports import FULL_NAME, ImportedValue
 
 FORMAT = "pytest_benchmark"
 
@@ -55,9 +56,16 @@ def read(source: Source, document: Document) -> Iterator[ImportedValue]:
     uses = Counter(benchmark.name for benchmark in file.benchmarks)
     for benchmark in file.benchmarks:
         name = benchmark.name if uses[benchmark.name] == 1 else benchmark.fullname
+        parameters: dict[str, JsonValue] = {}
+        if benchmark.fullname:
+            name = source.case_name(name, benchmark.fullname)
+            parameters[FULL_NAME] = tidy(benchmark.fullname)
         stats = benchmark.stats
         never_ran = Figure("failed", reason="the test finished no round")
-        outcome = figure(stats.median) if stats and stats.rounds else never_ran
-        yield ImportedValue(
-            source.series(name, "time", "s", "lower"), import_run, *outcome, document.line
-        )
+        outcome = _time(stats.median) if stats and stats.rounds else never_ran
+        series = source.series(name, "time", "s", "lower", parameters=parameters)
+        yield ImportedValue(series, import_run, *outcome, document.line)
+
+
+def _time(seconds: float | None) -> Figure:
+    return figure(None) if seconds is None else Unit("s", "lower").figure(seconds)

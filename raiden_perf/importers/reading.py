@@ -11,23 +11,30 @@ from typing import TextIO
 
 from raiden_perf.errors import UsageError
 from raiden_perf.importers import (
+    action_benchmark,
     bare_values,
     bencher,
     export,
     google_benchmark,
+    google_benchmark_csv,
     h2h_runner,
+    hyperfine,
     iperf3,
     name_value,
+    nccl_tests,
+    nixlbench,
     nvbandwidth,
     pytest_benchmark,
     result_document,
     tpu_gating,
+    tpu_record,
     tpu_telemetry,
+    vllm_serving,
 )
 from raiden_perf.importers.csv import history
 from raiden_perf.importers.documents import Document, documents, is_json
 from raiden_perf.importers.source import BadInputError, Source
-from raiden_perf.importers.text import MAX_TEXT_CHARS, checked, open_text
+from raiden_perf.importers.text import MAX_TEXT_CHARS, UnknownFormatError, checked, open_text
 from raiden_perf.model.imports import EXPORT_VERSION_KEY, ImportedValue
 from raiden_perf.model.words import counted
 
@@ -37,17 +44,23 @@ _JSON_READERS = (
     # First, since its keys are the user's own names, which may be another format's keys.
     bencher,
     h2h_runner,
+    hyperfine,
     result_document,
     tpu_telemetry,
+    tpu_record,
     tpu_gating,
     pytest_benchmark,
     google_benchmark,
     iperf3,
     nvbandwidth,
+    vllm_serving,
+    action_benchmark,
     name_value,
 )
+#: Each has a `FORMAT`, `recognises(text)` and `read(source, text)`.
+_TEXT_READERS = (google_benchmark_csv, nixlbench, nccl_tests)
 #: These have `values(source, document)` in place of `read`: a file's documents make one run.
-_BARE_READERS = (bencher, name_value)
+_BARE_READERS = (bencher, hyperfine, name_value)
 #: What a logging library calls the text of a record that it writes as JSON.
 _MESSAGE_KEYS = ("message", "msg", "event")
 
@@ -62,6 +75,11 @@ def read_records(source: Source) -> Iterator[ImportedValue]:
                 yield record
         if is_empty:
             raise BadInputError("it holds no results")
+    except UnknownFormatError as error:
+        readers = (*_JSON_READERS, *_TEXT_READERS, history)
+        known = ", ".join(sorted({each.FORMAT for each in readers}))
+        problem = f"{error}. Its format is unknown; the known ones are {known}"
+        raise UsageError(f"{source.path}: {problem}") from None
     except BadInputError as error:
         raise UsageError(f"{source.path}: {error}") from None
 
@@ -74,7 +92,13 @@ def _read(source: Source, file: TextIO) -> Iterator[ImportedValue]:
     text = checked(first_line + file.read(MAX_TEXT_CHARS + 1 - len(first_line)))
     if not text or text.isspace():
         raise BadInputError("it is empty")
-    return _read_json(source, text) if is_json(text) else history.read(source, text)
+    text = action_benchmark.without_assignment(text)
+    if is_json(text):
+        return _read_json(source, text)
+    reader = next((each for each in _TEXT_READERS if each.recognises(text)), history)
+    source.format = reader.FORMAT
+    values: Iterator[ImportedValue] = reader.read(source, text)
+    return values
 
 
 def _line_by_line(first_line: str, file: TextIO) -> Iterator[Document]:
@@ -133,8 +157,7 @@ def _reader_of(document: Document) -> ModuleType | None:
     is_log = document.is_in_log_line or any(map(document.has, _MESSAGE_KEYS))
     if is_log and not _has_value(document.data):
         return None
-    formats = ", ".join(each.FORMAT for each in _JSON_READERS)
-    raise BadInputError(f"this JSON is none of the formats {formats}", document.line)
+    raise UnknownFormatError("this JSON is none of the formats", document.line)
 
 
 def _has_value(data: object) -> bool:

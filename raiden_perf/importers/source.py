@@ -54,6 +54,10 @@ class Options:
     date_order: DateOrder | None = None
     decimal: DecimalMark | None = None
     encoding: str | None = None
+    time_column: str = ""
+    #: By format and case name, the full name of the benchmark that goes by it, where that is known.
+    #: It starts with what is stored, and the files of one command add to it.
+    full_names: dict[tuple[str, str], str] = field(default_factory=dict)
 
 
 class Figure(NamedTuple):
@@ -124,6 +128,16 @@ class Source:
         if len(series.name.encode()) > MAX_NAME_BYTES:
             raise BadInputError(f"the series of {excerpt(case_name)} has too long a name")
         return series
+
+    def case_name(self, short: str, full: str) -> str:
+        """The first benchmark to come by a short name keeps it, and its namesakes get their own."""
+        known, short, full = self.options.full_names, tidy(short), tidy(full)
+        if (self.format, full) in known:
+            return full
+        first = known[self.format, short] = known.get((self.format, short)) or full
+        if first != full:
+            self.note(f"{excerpt(short)} is {excerpt(first)}, so {excerpt(full)} is kept apart")
+        return short if first == full else full
 
     def import_run(
         self, moment: datetime, build: str = "", environment: object = None

@@ -1,6 +1,5 @@
 """A file's text, however it was saved."""
 
-import codecs
 import gzip
 import io
 import re
@@ -11,14 +10,11 @@ from pathlib import Path
 from typing import TextIO
 
 from raiden_perf.importers.source import BadInputError
+from raiden_perf.model.user_files import encoding_of
 
 #: Counted after decompression. It holds for each line of an export, and for any other file whole.
 MAX_TEXT_CHARS = 256 * 2**20
 
-_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
 _OTHER_KINDS = {
     b"PK\x03\x04": "a zip archive or a spreadsheet; unpack it, or save it as CSV",
     b"\xd0\xcf\x11\xe0": "a spreadsheet; save it as CSV",
@@ -26,6 +22,10 @@ _OTHER_KINDS = {
     b"PAR1": "a Parquet file; save it as CSV",
 }
 _UNDECODED = re.compile("[\ud800-\udfff]")
+
+
+class UnknownFormatError(BadInputError):
+    """The formats that are known are added where the file is opened."""
 
 
 @contextmanager
@@ -63,11 +63,4 @@ def _encoding(start: bytes, named: str | None) -> str:
     for signature, kind in _OTHER_KINDS.items():
         if start.startswith(signature):
             raise BadInputError(f"it is {kind}")
-    if start.startswith(codecs.BOM_UTF8):
-        return "utf-8-sig"
-    for marks, encoding in _MARKS:
-        if start.startswith(marks):
-            return encoding
-    # In UTF-16 with no mark, every other byte of Latin text is zero.
-    zeros = "".join("x" if byte else "0" for byte in start[:4])
-    return named or {"x0x0": "utf-16-le", "0x0x": "utf-16-be"}.get(zeros, "utf-8")
+    return encoding_of(start, named)

@@ -16,15 +16,18 @@ class Unit:
     #: Kept apart, because dividing by 1000 is exact where multiplying by 0.001 is not.
     times: float = 1
     over: float = 1
-    #: Such as `gb/s`, whose letter case no longer says whether it is bits or bytes.
+    #: Such as `gb/s`, whose letter case no longer says whether it is bits or bytes; or
+    #: the `s` of `blocks_s`, which may be seconds or blocks a second.
     is_ambiguous: bool = False
+    #: Such as `gbps`: bits by convention, though GPU tools write it for bytes.
+    assumes_bits: bool = False
 
     def to_base(self, value: float) -> float:
         return value * self.times / self.over
 
     def figure(self, value: float) -> Figure:
-        """A number in this unit. Scripts write -1 for a time or a rate that they did not get."""
-        if value < 0 and self.better:
+        """A number in this unit. Scripts write -1, or 0 for a time, where they got none."""
+        if (value < 0 and self.better) or (value == 0 and self.base == "s"):
             return Figure("failed", reason=f"the value is {value:g}")
         return figure(self.to_base(value))
 
@@ -59,12 +62,23 @@ _PER_CALL = re.compile(r"/(?:op|iter|iteration|it|call|run|token|step)$", re.I)
 _BRACKETED = re.compile(r"(.*?)[\s_]*[(\[]([^()\[\]]+)[)\]]")
 #: Endings of a name that are more often something else, as in `latency_min` and `run_b`.
 _NOT_SUFFIXES = ("min", "h", "b", "ps", "micro", "nano")
+#: What decides whether a name's last word, `s`, means seconds or "a second".
+_TIME_WORDS = re.compile(r"time|latency|duration|elapsed|delay|wait|ttft")
+_RATE_WORDS = re.compile(r"throughput|goodput|bandwidth|bw|rate|speed|token")
+_PLURAL = re.compile(r"\w{2,}[^isu]s")
+_COUNTED = re.compile(
+    r"ops|items|tokens|toks?|reqs?|requests|its?|iters|samples|images|imgs?|frames|queries|msgs?"
+    r"|messages|pkts?|packets|rows"
+)
+_SECONDS_OR_RATE = "s?"
 
 
 @lru_cache(maxsize=1024)
 def known_unit(text: str) -> Unit | None:
     if len(text) > _MAX_HEADING_CHARS:
         return None
+    if text == _SECONDS_OR_RATE:
+        return Unit("s", is_ambiguous=True)
     text = unicodedata.normalize("NFKC", text).strip().removesuffix(".")
     text = _PER_SECOND.sub("/s", _PER.sub("/", text))
     word = _PER_CALL.sub("", text).lower()
@@ -89,11 +103,10 @@ def split_unit(heading: str) -> tuple[str, str]:
     if (bracketed := _BRACKETED.fullmatch(heading)) and known_unit(bracketed[2]):
         return bracketed[1] or bracketed[2], bracketed[2]
     words = re.split(r"[\s_,]+", heading)
-    # `gb_s` is GB/s, not a time.
-    if len(words) > 1 and words[-1].lower() in ("s", "sec") and _is_counted(words[-2]):
-        words[-2:] = ["/".join(words[-2:])]
     if len(words) > 2 and words[-2].lower() == "per":
         words[-3:] = [f"{words[-3]}/{words[-1]}"]
+    elif len(words) > 1 and words[-1].lower() in ("s", "sec"):
+        words[-2:] = _ending_in_seconds(words)
     if words[-1].lower() in _NOT_SUFFIXES or not known_unit(words[-1]):
         return heading, ""
     name = words[:-2] if len(words) > 2 and words[-2].lower() == "in" else words[:-1]
@@ -122,11 +135,7 @@ def resolve_unit(
     elif named is None and "" in options.units and _unit(options.units[""]) != unit:
         source.note("where it states a unit, that is kept; --unit METRIC=UNIT overrides one")
     subject, key = excerpt(names[0]), keys[0]
-    if unit.is_ambiguous:
-        raise BadInputError(
-            f"the unit of {subject} may be bits or bytes; "
-            f"pass --unit with a spelling such as '{key}=GB/s' or '{key}=Gbit/s'"
-        )
+    _require_clear(source, unit, subject, key)
     if chosen := next((options.directions[key] for key in keys if key in options.directions), None):
         return unit, chosen
     general = options.directions.get("")
@@ -145,12 +154,42 @@ def resolve_unit(
     )
 
 
+def _require_clear(source: Source, unit: Unit, subject: str, key: str) -> None:
+    if unit.is_ambiguous and unit.base == "s":
+        raise BadInputError(
+            f"{subject} may be a time in seconds or a count a second; "
+            f"pass --unit '{key}=s' or --unit '{key}=items/s'"
+        )
+    if unit.is_ambiguous:
+        raise BadInputError(
+            f"the unit of {subject} may be bits or bytes; "
+            f"pass --unit with a spelling such as '{key}=GB/s' or '{key}=Gbit/s'"
+        )
+    if unit.assumes_bits:
+        source.note(
+            f"{subject} is read as bits a second; if it is bytes, "
+            f"pass --unit with a spelling such as '{key}=GB/s'"
+        )
+
+
 def _unit(text: str) -> Unit:
     return known_unit(text) or Unit(text.strip())
 
 
-def _is_counted(word: str) -> bool:
-    return bool(_DATA.fullmatch(word)) or word.lower() in ("ops", "items", "tokens", "req", "it")
+def _ending_in_seconds(words: list[str]) -> list[str]:
+    """The last two words: `first_token_s` is a time, `tok_s` a rate, and `blocks_s` either."""
+    *before, last = (word.lower() for word in words[:-1])
+    is_counted = bool(_DATA.fullmatch(last) or _COUNTED.fullmatch(last))
+    names_a_time = any(map(_TIME_WORDS.fullmatch, (*before, last)))
+    if before and before[-1] in ("per", "first", "inter"):
+        is_clear = names_a_time or len(before) == 1
+    elif is_counted and not names_a_time:
+        return ["/".join(words[-2:])]
+    elif names_a_time:
+        is_clear = not is_counted
+    else:
+        is_clear = not (_PLURAL.fullmatch(last) or any(map(_RATE_WORDS.fullmatch, (*before, last))))
+    return [words[-2], words[-1] if is_clear else _SECONDS_OR_RATE]
 
 
 def _data_unit(prefix: str, what: str, rate: str) -> Unit:
@@ -161,6 +200,8 @@ def _data_unit(prefix: str, what: str, rate: str) -> Unit:
     if len(what) == 1 and prefix.lower().endswith("i"):
         return unit
     if len(what) > 1 or rate.lower() == "ps" or (prefix.isupper() and rate == "/s"):
-        return replace(unit, over=8)
+        spelling = prefix + what + rate
+        in_one_case = spelling.islower() or spelling.isupper()
+        return replace(unit, over=8, assumes_bits=in_one_case and len(what) == 1 and bool(prefix))
     # Nobody gives a size in bits, but a rate may be either.
     return replace(unit, is_ambiguous=bool(rate))

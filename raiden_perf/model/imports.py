@@ -17,6 +17,8 @@ TELEMETRY_FORMAT = "tpu_sync_telemetry"
 GATING_FORMAT = "tpu_sync_gating"
 #: Where TPU Sync's own gate runs. Its files do not say.
 DMA_GATE_HARDWARE = "tpu-v5e-8"
+#: The parameter of a series that tells it from others that a tool gives the same short name.
+FULL_NAME = "full_name"
 #: On every line of an export.
 EXPORT_VERSION_KEY = "export_version"
 

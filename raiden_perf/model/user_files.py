@@ -1,6 +1,5 @@
 """Reading a configuration, a suite or a model's config.json, within limits."""
 
-import codecs
 import json
 import os
 import re
@@ -28,8 +27,13 @@ _KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
 _DEEP_KEY = re.compile(rf"(?:\.[ \t]*+{_KEY_PART}[ \t]*+){{{MAX_DEPTH}}}")
 
 
+def encoding_of(start: bytes, named: str | None = None) -> str:
+    """UTF-8, 16 or 32, as any user's file shows by its first bytes; else the one named."""
+    shown = json.detect_encoding(start)
+    return named if named and shown == "utf-8" else shown
+
+
 def read_toml(path: Path) -> dict[str, Any]:
-    """Read TOML as editors save it: UTF-8 with or without a byte-order mark, or UTF-16."""
     table: dict[str, Any] = _read(path, "TOML", _parse_toml)
     return table
 
@@ -42,9 +46,10 @@ class _PastLimitError(Exception):
     pass
 
 
-def _read(path: Path, language: str, parse: Callable[[bytes], Any]) -> Any:
+def _read(path: Path, language: str, parse: Callable[[str], Any]) -> Any:
     try:
-        data = parse(_read_bytes(path))
+        raw = _read_bytes(path)
+        data = parse(raw.decode(encoding_of(raw)))
         _require_small(data)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
@@ -84,9 +89,7 @@ def _read_bytes(path: Path) -> bytes:
     return bytes(content)
 
 
-def _parse_toml(raw: bytes) -> dict[str, Any]:
-    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = raw.decode("utf-16" if is_utf16 else "utf-8-sig")
+def _parse_toml(text: str) -> dict[str, Any]:
     if _DEEP_KEY.search(text):
         raise _PastLimitError(_TOO_DEEP)
     return tomllib.loads(text)

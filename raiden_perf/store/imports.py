@@ -10,7 +10,8 @@ import sqlalchemy as sa
 
 from raiden_perf.errors import UsageError
 from raiden_perf.model.hops import HOPS
-from raiden_perf.model.imports import ImportedSeries, ImportedValue, ImportRun
+from raiden_perf.model.imports import FULL_NAME, ImportedSeries, ImportedValue, ImportRun
+from raiden_perf.model.runs import UNDATED_START
 from raiden_perf.store.rows import NO_DETAILS, software_row, trial_fields
 from raiden_perf.store.statements import conflict_aware_insert, insert_new, upsert
 from raiden_perf.store.tables.telemetry import (
@@ -65,6 +66,15 @@ def store_records(
                 "import all of its files in one command, or pass --pool to start another series"
             )
     return written
+
+
+def stored_full_names(connection: sa.Connection, pool: str) -> dict[tuple[str, str], str]:
+    """By format and case name; "" for a series that has none."""
+    query = sa.select(*series.c["benchmark", "case_name", "parameters"]).filter_by(pool=pool)
+    found: dict[tuple[str, str], str] = {}
+    for benchmark, name, parameters in connection.execute(query):
+        found[benchmark, name] = found.get((benchmark, name)) or parameters.get(FULL_NAME, "")
+    return found
 
 
 class _Writer:
@@ -177,6 +187,10 @@ class _Writer:
 
     def _reconcile(self, old: sa.Row[Any], record: ImportedValue) -> None:
         new = record.series
+        if FULL_NAME in new.parameters:
+            # Release 0.1.0 stored none.
+            own = series.update().where(series.c.id == old.id)
+            self._connection.execute(own, {"parameters": new.parameters})
         if (old.unit, old.better) != (new.unit, new.better):
             if not self._replace:
                 stored = f"is stored in '{old.unit}' with {old.better} as better"
@@ -192,6 +206,11 @@ class _Writer:
 
     def _contradiction(self, record: ImportedValue, problem: str) -> UsageError:
         remedy = "pass --replace to overwrite it, or --pool to keep another machine's apart"
+        if record.import_run.measured_at.year == UNDATED_START.year:
+            remedy = (
+                "a table without times starts on the same day as any other, so pass --time with "
+                "the date of its first row, or --time-column"
+            )
         return self._refusal(record, f"{problem}; {remedy}")
 
     def _refusal(self, record: ImportedValue, problem: str) -> UsageError:

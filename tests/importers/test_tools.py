@@ -101,7 +101,7 @@ RECEIVED, SENT = ("tcp-P1", "received_bandwidth"), ("tcp-P1", "sent_bandwidth")
         (iperf3({"sum_sent": 0, "sum_received": 8}, {"accepted_connection": {}}), {RECEIVED: 1}),
         (iperf3({"sum_sent": 16, "sum_received": 8}, error="interrupt"), {RECEIVED: "failed"}),
         (iperf3({}), {RECEIVED: "failed"}),
-        (iperf3({"sum": 8}, title="udp"), {("udp", "bandwidth"): 1}),
+        (iperf3({"sum": 8}, title="udp"), {("udp", "sent_bandwidth"): 1}),
     ],
 )
 def test_iperf3_gives_bytes_and_never_a_rate_that_was_not_measured(saved, file, expected):

@@ -9,6 +9,7 @@ from raiden_perf.errors import suggest
 from raiden_perf.importers.csv.numbers import STATUS_WORDS, possible_marks, split_quantity, stand_in
 from raiden_perf.importers.csv.table import Table
 from raiden_perf.importers.source import BadInputError, DateOrder, DecimalMark, Source, excerpt
+from raiden_perf.importers.text import UnknownFormatError
 from raiden_perf.importers.times import evident_order, is_date, is_epoch, is_serial
 from raiden_perf.importers.units import identifier, split_unit
 
@@ -17,7 +18,7 @@ SERIES_PARTS = ("engine", "framework", "role", "cache_mode", "pool", "hardware",
 #: The headings of each role, the most telling first.
 _HEADINGS = {
     "time": "measured_at timestamp time_stamp datetime date_time date run_date created_at "
-    "started_at start_time epoch ts day time",
+    "started_at start_time unix_timestamp unix_time unix_ts epoch ts day time",
     "index": "index night sequence seq",
     "case": "case_name case benchmark_name name test_name benchmark bench test series",
     "metric": "metric metric_name",
@@ -93,7 +94,7 @@ def is_known_heading(heading: str) -> bool:
 def find_layout(source: Source, table: Table) -> Layout:
     options = source.options
     columns = _survey(table)
-    for name in (*options.key_columns, *options.ignored_columns):
+    for name in filter(None, (*options.key_columns, *options.ignored_columns, options.time_column)):
         if not any(column.is_named([name]) for column in columns):
             known = suggest(name, (column.name for column in columns))
             raise BadInputError(f"it has no column {excerpt(name)}; {known}")
@@ -103,8 +104,9 @@ def find_layout(source: Source, table: Table) -> Layout:
     roles = _assign_roles(source, rest)
     rest = [column for column in rest if column not in roles.values()]
     values = [roles["value"]] if "value" in roles else _metrics(source, rest)
-    if not values:
-        raise BadInputError("no column holds numbers", table.header_line)
+    # Any text is a table of one column.
+    if not values or (len(table.headings) == 1 and not values[0].numbers and values[0].words):
+        raise UnknownFormatError("no column holds numbers", table.header_line)
     _name_apart(values)
     unused = [column for column in rest if column not in values and column.first]
     statistics = [column for column in unused if _STATISTICS.fullmatch(column.name)]
@@ -143,8 +145,11 @@ def _survey(table: Table) -> list[Column]:
 
 
 def _assign_roles(source: Source, columns: list[Column]) -> dict[str, Column]:
-    by_name = {column.name: column for column in columns}
     roles: dict[str, Column] = {}
+    for column in columns:
+        if source.options.time_column and column.is_named([source.options.time_column]):
+            roles["time"] = column
+    by_name = {column.name: column for column in columns if column not in roles.values()}
     for name, role in _ROLES.items():
         column = by_name.get(name)
         if column and role not in roles and _fits(source, column, role):

@@ -32,7 +32,6 @@ _EXTENSIONS = re.compile(r"(?:\.(?:csv|tsv|txt|gz))+$", re.I)
 
 
 def read(source: Source, text: str) -> Iterator[ImportedValue]:
-    source.format = FORMAT
     return _History(source, text).records()
 
 
@@ -187,7 +186,7 @@ class _History:
         start = self._source.options.time or UNDATED_START
         self._source.note(
             f"it has no times, so its rows are a day apart from {start:%Y-%m-%d}; "
-            "--time sets another start"
+            "--time sets another start, and --time-column names a column of times"
         )
         role = "index" if "index" in self._layout.roles else "build"
         labels = list(dict.fromkeys(self._cell(cells, role) for _, cells in self._table.rows()))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from raiden_perf.importers.csv.numbers import STATUS_WORDS, split_quantity
 from raiden_perf.importers.source import BadInputError, tidy
+from raiden_perf.importers.text import UnknownFormatError
 from raiden_perf.importers.times import is_date
 from raiden_perf.importers.units import known_unit
 
@@ -61,7 +62,7 @@ def find_table(text: str, is_known: Callable[[str], bool]) -> Table:
     if not table and (comments := _LEADING_COMMENTS.match(text)):
         table = _find(text[: comments.start(1)] + text[comments.end(1) :], is_known)
     if not table:
-        raise BadInputError("it is neither JSON nor a table with a header and rows of numbers")
+        raise UnknownFormatError("it is neither JSON nor a table with a header and rows of numbers")
     return table
 
 
