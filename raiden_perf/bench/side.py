@@ -10,7 +10,7 @@ from raiden_perf.bench.memory import require_memory
 from raiden_perf.coordination.group import Group
 from raiden_perf.coordination.messages import CaseReport
 from raiden_perf.coordination.peer import OutOfStepError, PeerLostError
-from raiden_perf.errors import RaidenPerfError
+from raiden_perf.errors import RaidenPerfError, UsageError
 from raiden_perf.model.cases import Case
 from raiden_perf.model.members import Member
 from raiden_perf.model.results import Result, ResultDocument
@@ -97,6 +97,8 @@ def _attempt(case: Case, context: Context) -> CaseReport:
     # Frameworks keep tensors in cycles, which would hold the last case's memory.
     gc.collect()
     try:
+        if context.group and (absent := set(case.members) - set(context.group.members)):
+            raise UsageError(f"the pool has no {min(absent)}")
         others = context.group if case.grouped else context.pair
         require_memory([case], bool(others and others.shares_machine))
         results = with_software(case, case.run(replace(context, keep_corrupt=keep_corrupt)))

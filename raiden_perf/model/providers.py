@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, Val
 from raiden_perf import plugins
 from raiden_perf.errors import UsageError
 from raiden_perf.model.base import parse
-from raiden_perf.model.members import PAIR, Member
+from raiden_perf.model.members import Member, MemberCount, members_of
 from raiden_perf.model.pools import PoolBase
 
 Port = Annotated[int, Field(ge=1, le=65535)]
@@ -44,11 +44,14 @@ class PoolSettings(PoolBase):
 
     #: The entry point's name.
     provider: str
+    #: A host each. A case for two hosts uses the first of both.
+    senders: MemberCount = 1
+    receivers: MemberCount = 1
 
     @property
     def members(self) -> tuple[Member, ...]:
         """Who gets a host in each lease."""
-        return PAIR
+        return members_of(self.senders, self.receivers)
 
     @property
     def chips(self) -> int:

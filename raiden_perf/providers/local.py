@@ -1,10 +1,13 @@
 """All the workers on this machine."""
 
 import os
+import socket
 import subprocess
 import sys
 from collections.abc import Iterable
 from typing import Any, Literal
+
+from pydantic import Field
 
 from raiden_perf.model.builds import Build
 from raiden_perf.model.members import Member
@@ -18,13 +21,24 @@ from raiden_perf.resources import PACKAGE_DIR, home_dir
 PRIVATE_VARIABLES = ("AIRFLOW", "_AIRFLOW", "RAIDEN_PERF_")
 
 
+def _cubic_if_allowed() -> str | None:
+    """On loopback BBR's pacing holds a push below a read, so that `h2h` would be no ceiling."""
+    try:
+        with socket.socket() as probe:
+            probe.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"cubic")
+    except OSError:
+        return None
+    return "cubic"
+
+
 class LocalPool(InstallingPool):
-    """Two processes on this machine."""
+    """A process for each member, on this machine."""
 
     is_billed = False
     is_this_machine = True
 
     provider: Literal["local"] = "local"
+    congestion_control: str | None = Field(default_factory=_cubic_if_allowed)
 
     def open(self) -> Provider:
         return LocalProvider(self)

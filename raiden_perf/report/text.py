@@ -31,7 +31,8 @@ def markdown_text(text: str) -> str:
 def change_in_words(row: "Figure | IncidentAlert") -> str:
     """A figure's or an alert's change from its baseline."""
     before, after = (format_value(value, row.unit) for value in (row.baseline, row.value))
-    return f"{percent(row.change_pct)} ({before} -> {after})"
+    member = getattr(row, "slowest_member", None)
+    return f"{percent(row.change_pct)} ({before} -> {after}{f'; slowest: {member}' * bool(member)})"
 
 
 def page_link(dashboard_url: str, *parts: object) -> str:

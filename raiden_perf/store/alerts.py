@@ -12,7 +12,7 @@ from raiden_perf.store.rows import SlotRow
 from raiden_perf.store.statements import fetch, select_fields
 from raiden_perf.store.tables.judgement import alerts, confirmations, incidents
 from raiden_perf.store.tables.operations import assignments
-from raiden_perf.store.tables.telemetry import measurements, runs, series
+from raiden_perf.store.tables.telemetry import measurement_details, measurements, runs, series
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ class AlertRow:
     framework: str
     platform: str
     unit: str
+    #: On the night that raised it, if the case has more than two members.
+    slowest_member: str | None
 
     def state_at(self, now: datetime) -> str:
         """The state as `v_alerts` gives it."""
@@ -98,6 +100,13 @@ class IncidentAlert(SlotRow):
     hop: str | None
     hop_reason: str
     moved_counters: list[MovedCounter]
+    slowest_member: str | None
+
+
+def _slowest_member() -> sa.ScalarSelect[str]:
+    name = measurement_details.c.details["slowest_member"].as_string()
+    own = measurement_details.c.measurement_id == alerts.c.raised_id
+    return sa.select(name).where(own).scalar_subquery()
 
 
 def read_alerts(
@@ -107,7 +116,8 @@ def read_alerts(
     described = series.c[
         "pool", "benchmark", "case_name", "metric", "engine", "framework", "platform", "unit"
     ]
-    query = sa.select(alerts, series.c.name.label("series"), *described).join_from(alerts, series)
+    named = series.c.name.label("series"), _slowest_member().label("slowest_member")
+    query = sa.select(alerts, *named, *described).join_from(alerts, series)
     if series_ids is not None:
         query = query.where(alerts.c.series_id.in_(series_ids))
     query = query.where(*(alerts.c[name] == value for name, value in equal.items()))
@@ -179,6 +189,7 @@ def incident_alerts(
         series,
         state=sa.case((is_muted, "muted"), else_=alerts.c.state),
         cause_reason=rerun.scalar_subquery(),
+        slowest_member=_slowest_member(),
         first_bad_run=run_of(alerts.c.first_bad_id),
         last_good_run=run_of(alerts.c.last_good_id),
     ).select_from(alerts.join(incidents).join(series, series.c.id == alerts.c.series_id))

@@ -1,6 +1,8 @@
 import re
+import socket
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
@@ -60,6 +62,11 @@ def test_settings_can_be_stored_and_read_back(settings):
         ({**CLOUD, "accelerator_type": "tpu7x-8"}, "use a kubernetes pool"),
         ({**CLOUD, "accelerator_type": "v5e-4"}, "not an accelerator type"),
         ({**CLOUD, "accelerator_type": "v6e-16"}, "spans several hosts"),
+        ({**CLOUD, "accelerator_type": "v6e-10"}, "no slice of hosts with 4 chips"),
+        ({**SSH, "senders": 4}, "give `sender` a list of hosts"),
+        ({**SSH, "sender": []}, "sender: .* at least 1 item"),
+        ({**SSH, "sender": ["a", "me@b"]}, "sender.1: give the host alone"),
+        ({"senders": 0}, "senders"),
         ({**CLOUD, "reservation": "r"}, 'capacity = "reserved"'),
         ({**CLOUD, "labels": {"raiden-perf-owner": "x"}}, "labels"),
         ({**CLOUD, "labels": {"team": "KV"}}, "labels.team"),
@@ -146,3 +153,21 @@ def test_the_documented_pools_are_valid(tmp_path):
     }
     for each in pools:
         assert open_provider(each).plan(new_lease())
+
+
+@pytest.mark.parametrize(
+    ("kind", "hosts", "chips"), [("v6e-8", 1, 8), ("v6e-16", 4, 4), ("v5p-16", 2, 4)]
+)
+def test_each_host_of_a_slice_keeps_to_its_own_chips(kind, hosts, chips):
+    slices = pool({**CLOUD, "accelerator_type": kind, "senders": 3})
+    assert (slices.hosts_per_vm, slices.chips_per_host) == (hosts, chips)
+    assert slices.worker_env.get("TPU_PROCESS_BOUNDS") == ("1,1,1" if hosts > 1 else None)
+
+
+def test_a_local_pool_measures_with_cubic_where_the_kernel_allows_it(monkeypatch):
+    assert pool({"congestion_control": "bbr"}).congestion_control == "bbr"
+    assert pool(SSH).congestion_control is None
+    monkeypatch.setattr(socket.socket, "setsockopt", lambda *_: None)
+    assert pool({}).congestion_control == "cubic"
+    monkeypatch.setattr(socket.socket, "setsockopt", Mock(side_effect=PermissionError))
+    assert pool({}).congestion_control is None

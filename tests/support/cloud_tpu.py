@@ -30,6 +30,7 @@ SETTINGS = {
     "runtime_version": "v2-alpha-tpuv6e",
     "ssh_config_file": "",
 }
+SLICE_HOSTS = {"v4-16": 2, "v6e-16": 4}
 State = QueuedResourceState.State
 Code = grpc.StatusCode
 
@@ -43,7 +44,8 @@ class Entry:
     request: QueuedResource
     zone: str
     waited: int = 0
-    sshd: object = None
+    #: One for each host of its slice.
+    sshds: tuple = ()
     node: Node | None = None
 
     @property
@@ -161,13 +163,14 @@ class CloudTpu:
         return self._with_node(call.name).node
 
     def get_guest_attributes(self, call):
-        kind, _, key = self._with_node(call.name).sshd.host_key.partition(" ")
-        items = [{"namespace": "deviceInfo", "key": "hostname", "value": "t1v-n-0-w-0"}]
-        if self.publishes_host_keys and key:
-            items.append({"namespace": "hostkeys", "key": kind, "value": key})
-        return tpu_v2.GetGuestAttributesResponse(
-            guest_attributes=[{"query_value": {"items": items}}]
-        )
+        sshds, replies = self._with_node(call.name).sshds, []
+        for worker in map(int, call.worker_ids or range(len(sshds))):
+            kind, _, key = sshds[worker].host_key.partition(" ")
+            items = [{"namespace": "deviceInfo", "key": "hostname", "value": f"t1v-n-0-w-{worker}"}]
+            if self.publishes_host_keys and key:
+                items.append({"namespace": "hostkeys", "key": kind, "value": key})
+            replies.append({"query_value": {"items": items}})
+        return tpu_v2.GetGuestAttributesResponse(guest_attributes=replies)
 
     def handler(self, name, method):
         def handle(call, context):
@@ -206,7 +209,8 @@ class CloudTpu:
         elif entry.state == State.WAITING_FOR_RESOURCES:
             self._allocate(entry)
         elif entry.state == State.PROVISIONING:
-            entry.sshd.restore()
+            for sshd in entry.sshds:
+                sshd.restore()
             entry.state, entry.node.state = State.ACTIVE, Node.State.READY
         elif entry.state == State.DELETING:
             self._destroy_vm(entry)
@@ -216,14 +220,17 @@ class CloudTpu:
         running = sum(bool(e.node) and e.zone == entry.zone for e in self.entries.values())
         spec = entry.request.tpu.node_spec[0]
         entry.waited += 1
-        if self._machines.free and running < self.capacity[entry.zone]:
-            entry.sshd = self._machines.take(spec.node_id)
+        hosts = SLICE_HOSTS.get(spec.node.accelerator_type, 1)
+        if len(self._machines.free) >= hosts and running < self.capacity[entry.zone]:
+            entry.sshds = tuple(self._machines.take(spec.node_id) for _ in range(hosts))
             entry.node = Node(
                 spec.node,
                 name=f"{spec.parent}/nodes/{spec.node_id}",
                 state=Node.State.CREATING,
                 create_time=datetime.now(UTC),
-                network_endpoints=[{"ip_address": entry.sshd.address, "port": 8470}],
+                network_endpoints=[
+                    {"ip_address": each.address, "port": 8470} for each in entry.sshds
+                ],
             )
             entry.state = State.PROVISIONING
         elif entry.waited > self.patience and entry.request.queueing_policy.valid_until_duration:
@@ -231,9 +238,9 @@ class CloudTpu:
             entry.request.state = {"state": State.FAILED, "failed_data": {"error": error}}
 
     def _destroy_vm(self, entry):
-        if entry.sshd:
-            self._machines.give_back(entry.sshd)
-        entry.sshd = entry.node = None
+        for sshd in entry.sshds:
+            self._machines.give_back(sshd)
+        entry.sshds, entry.node = (), None
 
     def _with_node(self, name):
         for entry in self.entries.values():

@@ -58,7 +58,7 @@ class Host:
 
 @dataclass(frozen=True)
 class Network:
-    hosts: tuple[Host, Host]
+    hosts: tuple[Host, ...]
 
     def shape(self, rate="8gbit", link=0):
         self._queue(link, f"tbf rate {rate} burst 2mb latency 20ms")

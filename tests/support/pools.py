@@ -10,6 +10,7 @@ import pytest
 from raiden_perf.model.builds import Build
 from raiden_perf.resources import home_dir
 from raiden_perf.testing import provider_driver
+from tests.support.lan import hosts_on_a_switch
 from tests.support.namespaces import Network, two_hosts
 from tests.support.sshd import ssh_servers
 
@@ -41,7 +42,7 @@ class Site(provider_driver.Site):
         return super().leftovers() + (service.leftovers() if service else [])
 
 
-def site(kind, folder):
+def site(kind, folder, count=2):
     """A context that gives a Site, and kills whatever the test leaves on it."""
     makers = {
         "local": _local,
@@ -50,10 +51,14 @@ def site(kind, folder):
         "compute_engine": _compute_engine,
         "kubernetes": _kubernetes,
     }
-    return contextlib.contextmanager(makers[kind])(folder / "site")
+    return contextlib.contextmanager(makers[kind])(folder / "site", count)
 
 
-def _local(_):
+def _network(count):
+    return two_hosts() if count == 2 else hosts_on_a_switch(count)
+
+
+def _local(*_):
     here = Site({"provider": "local"}, [home_dir() / "workers"])
     try:
         yield here
@@ -64,8 +69,8 @@ def _local(_):
 
 
 @contextlib.contextmanager
-def _ssh_hosts(folder):
-    with two_hosts() as network, ssh_servers(network, folder) as (sshds, key_file):
+def _ssh_hosts(folder, count):
+    with _network(count) as network, ssh_servers(network, folder) as (sshds, key_file):
         settings = {
             "user": sshds[0].user,
             "key_file": str(key_file),
@@ -76,42 +81,42 @@ def _ssh_hosts(folder):
         yield Site(settings, [sshd.home / ".raiden-perf" for sshd in sshds], network, sshds)
 
 
-def _ssh(folder):
-    with _ssh_hosts(folder) as hosts:
+def _ssh(folder, count):
+    with _ssh_hosts(folder, count) as hosts:
         known_hosts = folder / "known_hosts"
         known_hosts.write_text("".join(f"{s.address} {s.host_key}\n" for s in hosts.sshds))
-        sender, receiver = (
+        *senders, receiver = (
             {"host": sshd.address, "address": sshd.host.addresses[0]} for sshd in hosts.sshds
         )
         hosts.settings |= {
             "provider": "ssh",
-            "sender": sender,
+            "sender": senders if count > 2 else senders[0],
             "receiver": receiver,
             "known_hosts_file": str(known_hosts),
         }
         yield hosts
 
 
-def _cloud_tpu(folder):
+def _cloud_tpu(folder, count):
     from tests.support.cloud_tpu import SETTINGS, cloud_tpu_service
 
-    with _ssh_hosts(folder) as hosts, cloud_tpu_service(hosts.sshds) as hosts.cloud:
+    with _ssh_hosts(folder, count) as hosts, cloud_tpu_service(hosts.sshds) as hosts.cloud:
         hosts.settings |= {**SETTINGS, "endpoint": hosts.cloud.endpoint, "capacity": "spot"}
         yield hosts
 
 
-def _compute_engine(folder):
+def _compute_engine(folder, count):
     from tests.support.compute_engine import SETTINGS, compute_engine_service
 
-    with _ssh_hosts(folder) as hosts, compute_engine_service(hosts.sshds) as hosts.cloud:
+    with _ssh_hosts(folder, count) as hosts, compute_engine_service(hosts.sshds) as hosts.cloud:
         hosts.settings |= {**SETTINGS, "endpoint": hosts.cloud.endpoint, "capacity": "spot"}
         yield hosts
 
 
-def _kubernetes(folder):
+def _kubernetes(folder, count):
     from tests.support.kube import IMAGE, cluster
 
-    with two_hosts() as network, cluster(network, folder) as running:
+    with _network(count) as network, cluster(network, folder) as running:
         settings = {
             "provider": "kubernetes",
             "kubeconfig_file": str(running.kubeconfig),

@@ -9,6 +9,17 @@ from raiden_perf.model.providers import Text
 from raiden_perf.providers.base import Provider
 from raiden_perf.providers.google_cloud import GoogleCloudPool
 
+_CHIPS_PER_SLICE_HOST = 4
+#: With these, libtpu takes a host's own chips, and does not wait for the rest of its slice.
+_ONE_HOST = {
+    "TPU_PROCESS_BOUNDS": "1,1,1",
+    "TPU_CHIPS_PER_PROCESS_BOUNDS": "2,2,1",
+    "TPU_VISIBLE_CHIPS": "0,1,2,3",
+    "TPU_PROCESS_PORT": "8476",
+    "TPU_PROCESS_ADDRESSES": "localhost:8476",
+    "CLOUD_TPU_TASK_ID": "0",
+}
+
 
 class CloudTpuPool(GoogleCloudPool):
     extra = "cloud-tpu"
@@ -21,7 +32,20 @@ class CloudTpuPool(GoogleCloudPool):
     endpoint: Text = "tpu.googleapis.com:443"
 
     @property
+    def hosts_per_vm(self) -> int:
+        is_slice = int(self.accelerator_type.partition("-")[2]) > 8
+        return self.chips_per_vm // _CHIPS_PER_SLICE_HOST if is_slice else 1
+
+    @property
+    def worker_env(self) -> dict[str, str]:
+        return _ONE_HOST | self.env if self.hosts_per_vm > 1 else self.env
+
+    @property
     def chips_per_host(self) -> int:
+        return self.chips_per_vm // self.hosts_per_vm
+
+    @property
+    def chips_per_vm(self) -> int:
         family, _, size = self.accelerator_type.partition("-")
         # The other families count TensorCores, of which a chip has two.
         return int(size) if family in ("v5litepod", "v6e") else int(size) // 2
@@ -36,8 +60,13 @@ class CloudTpuPool(GoogleCloudPool):
             )
         if not re.fullmatch(r"(v2|v3|v4|v5p|v5litepod|v6e)-[1-9][0-9]*", kind):
             raise ValueError(f"'{kind}' is not an accelerator type, such as 'v6e-4'")
-        if int(kind.partition("-")[2]) > 8:
-            raise ValueError(f"{kind} spans several hosts, but each side is one host")
+        if int(kind.partition("-")[2]) > 8 and self.chips_per_vm % _CHIPS_PER_SLICE_HOST:
+            raise ValueError(f"{kind} is no slice of hosts with {_CHIPS_PER_SLICE_HOST} chips")
+        if len(self.members) % self.hosts_per_vm:
+            raise ValueError(
+                f"{kind} spans several hosts, which are all paid for; make `senders` and "
+                f"`receivers` add up to a multiple of {self.hosts_per_vm}"
+            )
         if self.reservation and self.capacity != "reserved":
             raise ValueError('`reservation` needs `capacity = "reserved"`')
         return self
@@ -47,6 +76,4 @@ class CloudTpuPool(GoogleCloudPool):
         from raiden_perf.providers.google_cloud.provider import VmProvider
 
         machine = f"{self.capacity} {self.accelerator_type}"
-        return VmProvider(
-            self, CloudTpuApi(self), machine, self.runtime_version, self.chips_per_host
-        )
+        return VmProvider(self, CloudTpuApi(self), machine, self.runtime_version, self.chips_per_vm)

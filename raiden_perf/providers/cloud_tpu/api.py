@@ -88,18 +88,20 @@ class CloudTpuApi:
                 return False
         return True
 
-    def guest(self, vm: Vm) -> Guest:
+    def guest(self, vm: Vm, worker: int = 0) -> Guest:
         name = f"{self._parent(vm.zone)}/nodes/{vm.name}"
         node, items = None, []
         with translated(SERVICE, f"read {vm.name}"), contextlib.suppress(exceptions.NotFound):
             node = self._client.get_node(name=name, timeout=API_TIMEOUT_S)
             if node.state in LIVE_NODES:
-                reply = self._client.get_guest_attributes({"name": name}, timeout=API_TIMEOUT_S)
-                items = [i for worker in reply.guest_attributes for i in worker.query_value.items]
+                request = {"name": name, "worker_ids": [str(worker)]}
+                reply = self._client.get_guest_attributes(request, timeout=API_TIMEOUT_S)
+                items = [i for each in reply.guest_attributes for i in each.query_value.items]
         if node is None or node.state not in LIVE_NODES:
             raise HostLostError(f"the VM {vm.name} is {node.state.name if node else 'gone'}")
+        endpoints = node.network_endpoints
         return Guest(
-            address=node.network_endpoints[0].ip_address if node.network_endpoints else "",
+            address=endpoints[worker].ip_address if worker < len(endpoints) else "",
             instance=next((item.value for item in items if item.key == "hostname"), vm.name),
             started_at=cast(datetime, node.create_time),
             host_keys={item.key: item.value for item in items if item.namespace == "hostkeys"},

@@ -90,7 +90,7 @@ class ComputeEngineApi:
                 return False
         return True
 
-    def guest(self, vm: Vm) -> Guest:
+    def guest(self, vm: Vm, worker: int = 0) -> Guest:
         instance, keys = None, {}
         with translated(SERVICE, f"read {vm.name}"), contextlib.suppress(exceptions.NotFound):
             instance = self._instances.get(self._naming(vm), **ONCE)

@@ -32,6 +32,15 @@ class GoogleCloudPool(OverSsh):
     metadata: dict[str, str] = Field(default={})
 
     @property
+    def hosts_per_vm(self) -> int:
+        """More than one where a request gives a TPU slice of several hosts."""
+        return 1
+
+    @property
+    def worker_env(self) -> dict[str, str]:
+        return self.env
+
+    @property
     def zone_wait_s(self) -> int:
         return max(1, int(self.capacity_timeout_s / len(self.zones)))
 

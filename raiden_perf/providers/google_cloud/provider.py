@@ -44,7 +44,7 @@ class VmProvider(AgentProvider):
         self, pool: GoogleCloudPool, api: VmApi, machine: str, image: str, chips_each: int
     ) -> None:
         """`machine`, such as `spot v6e-4`, and `image` are for messages."""
-        super().__init__(pool.env, pool.control_port)
+        super().__init__(pool.worker_env, pool.control_port)
         self._pool = pool
         self._api = api
         self._machine = machine
@@ -57,7 +57,7 @@ class VmProvider(AgentProvider):
         return [
             f"create {name} in project {pool.project}: one {self._machine} VM ({self._image}) "
             f"in {', else '.join(pool.zones)}, waiting up to {pool.zone_wait_s} s in each"
-            for name in _names(lease)
+            for name in self._names(lease)
         ]
 
     def acquire(self, lease: Lease) -> Acquisition:
@@ -66,7 +66,7 @@ class VmProvider(AgentProvider):
         listed, failures = self._survey(labels.name_prefix(lease.owner, lease.id))
         if wrong := [error for error in failures if not isinstance(error, UnreachableError)]:
             raise wrong[0]
-        names = _names(lease)
+        names = self._names(lease)
         found = {zone: [vm for vm in vms if vm.name in names] for zone, vms in listed.items()}
         running = [vm for vms in found.values() for vm in vms if vm.state == "running"]
         try:
@@ -90,7 +90,7 @@ class VmProvider(AgentProvider):
             ]
             is_gone = is_gone and not any(vm.exists for vm in ours)
             try:
-                has_served |= self._delete(ours) and _have_served(lease, ours)
+                has_served |= self._delete(ours) and _have_served(self._names(lease), ours)
             except RaidenPerfError as error:
                 failures.append(error)
         if not failures:
@@ -114,7 +114,9 @@ class VmProvider(AgentProvider):
         return plan_remote_install(self._pool, build)
 
     def _host(self, lease: Lease, member: Member) -> Host:
-        name, last, outage = labels.host_name(lease, member), None, None
+        index, worker = divmod(self._pool.members.index(member), self._pool.hosts_per_vm)
+        name = labels.host_name(lease, self._pool.members[index * self._pool.hosts_per_vm])
+        last, outage = None, None
         for zone in self._pool.zones:
             try:
                 vms = self._api.vms(zone, name)
@@ -123,7 +125,7 @@ class VmProvider(AgentProvider):
                 continue
             last = next((vm for vm in vms if vm.name == name), last)
             if last and last.state == "running":
-                return self._remote_host(last, self._api.guest(last))
+                return self._remote_host(last, self._api.guest(last, worker))
         if outage and not (last and last.state == "lost"):
             raise outage
         raise _lost(last) if last else HostLostError(f"the VM {name} does not exist")
@@ -150,13 +152,15 @@ class VmProvider(AgentProvider):
             if vm.state in ("lost", "deleting"):
                 raise _lost(vm)
         sold_out = [vm for vm in vms if vm.state == "out_of_stock"]
-        if sold_out or len(vms) < len(lease.members):
+        if sold_out or len(vms) < len(self._owners(lease)):
             refusals = [ZoneRefusedError(vm.zone, vm.detail, False) for vm in sold_out[:1]]
             return False, self._request(lease, zones[index:], refusals)
         zone = zones[index]
         if any(vm.state != "running" for vm in vms):
             by_name = {vm.name: vm.detail for vm in vms}
-            states = [f"{each} {by_name[labels.host_name(lease, each)]}" for each in lease.members]
+            states = [
+                f"{each} {by_name[labels.host_name(lease, each)]}" for each in self._owners(lease)
+            ]
             return False, f"{zone}: {', '.join(states)}"
         if not is_tidy:
             return False, f"{zone}: waiting to delete the requests in an earlier zone"
@@ -168,7 +172,7 @@ class VmProvider(AgentProvider):
         """Request all the VMs in the first of these zones that takes the requests."""
         for zone in zones:
             try:
-                for name in _names(lease):
+                for name in self._names(lease):
                     self._api.create(zone, name, lease)
             except ZoneRefusedError as refusal:
                 refusals.append(refusal)
@@ -186,14 +190,22 @@ class VmProvider(AgentProvider):
         )
 
     def _wanted(self, lease: Lease) -> str:
-        return f"{len(lease.members)} {self._machine} VMs"
+        return f"{len(self._owners(lease))} {self._machine} VMs"
+
+    def _owners(self, lease: Lease) -> tuple[Member, ...]:
+        """Members fill a slice's hosts in order, and it is named after the first."""
+        return lease.members[:: self._pool.hosts_per_vm]
+
+    def _names(self, lease: Lease) -> list[str]:
+        return [labels.host_name(lease, member) for member in self._owners(lease)]
 
     def _hold(self, lease: Lease, vms: list[Vm]) -> str:
         """Log in to the new VMs and record the lease there, or say what prevents that yet."""
-        guests = [self._api.guest(vm) for vm in vms]
+        workers = range(self._pool.hosts_per_vm)
+        guests = [(vm, self._api.guest(vm, worker)) for vm in vms for worker in workers]
         # None is tried before the last has started, however long the first has waited for it.
-        is_late = datetime.now(UTC) - max(guest.started_at for guest in guests) > BOOT_TIMEOUT
-        for vm, guest in zip(vms, guests, strict=True):
+        is_late = datetime.now(UTC) - max(guest.started_at for _, guest in guests) > BOOT_TIMEOUT
+        for vm, guest in guests:
             try:
                 self._remote_host(vm, guest).call("hold", lease)
             except (UnreachableError, LoginRefusedError) as error:
@@ -227,14 +239,10 @@ class VmProvider(AgentProvider):
         return RemoteHost(route, guest.address, self._pool.work_dir, self._login, keys)
 
 
-def _names(lease: Lease) -> list[str]:
-    return [labels.host_name(lease, member) for member in lease.members]
-
-
-def _have_served(lease: Lease, vms: list[Vm]) -> bool:
+def _have_served(names: list[str], vms: list[Vm]) -> bool:
     """Whether a zone granted all of a lease's VMs, so that no later zone was asked."""
-    states = [vm.state for vm in vms if vm.name in _names(lease)]
-    is_granted = len(states) == len(lease.members) and set(states) <= {
+    states = [vm.state for vm in vms if vm.name in names]
+    is_granted = len(states) == len(names) and set(states) <= {
         "running",
         "lost",
         "deleting",

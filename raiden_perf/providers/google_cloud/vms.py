@@ -15,7 +15,7 @@ VmState = Literal["waiting", "out_of_stock", "running", "refused", "lost", "dele
 
 @dataclass(frozen=True)
 class Vm:
-    """A VM, or the request for one."""
+    """A VM or a TPU slice, or the request for one."""
 
     name: str
     zone: str
@@ -61,8 +61,8 @@ class VmApi(Protocol):
     def delete(self, vm: Vm) -> bool:
         """Ask for it to go, and say whether the service took that on."""
 
-    def guest(self, vm: Vm) -> Guest:
-        """Raises HostLostError if the VM does not run after all."""
+    def guest(self, vm: Vm, worker: int = 0) -> Guest:
+        """`worker` is a host of a slice. Raises HostLostError if the VM does not run after all."""
 
 
 def is_loopback(endpoint: str) -> bool:

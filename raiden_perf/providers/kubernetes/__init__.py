@@ -24,7 +24,7 @@ def _check_capabilities(part: Any) -> None:
 
 
 class KubernetesPool(PoolSettings):
-    """Two nodes of a cluster."""
+    """A node of a cluster for each member."""
 
     is_billed = True
     extra = "kubernetes"
@@ -75,7 +75,9 @@ class KubernetesPool(PoolSettings):
         if bool(self.accelerator) != bool(self.topology):
             raise ValueError("`accelerator` and `topology` go together")
         if self.chips_per_host > (8 if str(self.topology).count("x") == 1 else 4):
-            raise ValueError(f"{self.topology} spans several hosts, but each side is one host")
+            raise ValueError(
+                f"{self.topology} spans several hosts; for such a slice use a cloud_tpu pool"
+            )
         for part, table in self.pod_template.items():
             for key, kind in _TEMPLATE_SHAPES.items():
                 if not isinstance(table.get(key, kind()), kind):

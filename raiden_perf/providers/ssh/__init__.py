@@ -3,10 +3,11 @@
 import re
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, NonNegativeInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
 from raiden_perf.errors import suggest
 from raiden_perf.model.base import Model
+from raiden_perf.model.members import ROLES
 from raiden_perf.model.providers import Port, Text, like
 from raiden_perf.providers.base import Provider
 from raiden_perf.providers.install_plan import InstallingPool
@@ -75,17 +76,39 @@ def _host_table(value: Any) -> Any:
     return {"host": value} if isinstance(value, str) else value
 
 
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+_Hosts = Annotated[
+    tuple[Annotated[SshHost, BeforeValidator(_host_table)], ...],
+    BeforeValidator(_as_list),
+    Field(min_length=1),
+]
+
+
 class SshPool(OverSsh):
-    """Two standing hosts."""
+    """Standing hosts."""
 
     is_billed = False
     extra = "ssh"
 
     provider: Literal["ssh"] = "ssh"
-    sender: Annotated[SshHost, BeforeValidator(_host_table)]
-    receiver: Annotated[SshHost, BeforeValidator(_host_table)]
+    #: A host, or a list of them in the order of their ranks.
+    sender: _Hosts
+    receiver: _Hosts
     #: For the record of chip-hours.
     chips_per_host: NonNegativeInt = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _count_the_hosts(cls, data: Any) -> Any:
+        for role in ROLES if isinstance(data, dict) else ():
+            count = len(_as_list(data.get(role))) or 1
+            if data.get(f"{role}s", count) != count:
+                raise ValueError(f"leave `{role}s` out, and give `{role}` a list of hosts")
+            data = data | {f"{role}s": count}
+        return data
 
     def open(self) -> Provider:
         from raiden_perf.providers.ssh.provider import SshProvider

@@ -29,7 +29,7 @@ class SshProvider(StandingProvider):
     def __init__(self, pool: SshPool) -> None:
         login = functools.cache(functools.partial(find_login, pool))
         hosts: dict[Member, Host] = {}
-        for member, side in zip(pool.members, (pool.sender, pool.receiver), strict=True):
+        for member, side in zip(pool.members, (*pool.sender, *pool.receiver), strict=True):
             route = find_route(pool, side.host, side.port)
             hosts[member] = RemoteHost(route, side.address or route.host, pool.work_dir, login)
         super().__init__(hosts, pool.env, pool.control_port, pool.chips_per_host)
