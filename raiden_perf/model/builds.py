@@ -40,6 +40,10 @@ class Build(Commit):
         return self.kind in ("wheel", "git")
 
 
+#: Stands for a build whose source could not be resolved.
+UNRESOLVED = Build(id="", kind="installed")
+
+
 class BuildChoice(Model):
     """The build of some of a pool's cases, and in a build check the one to hold it against."""
 
@@ -47,6 +51,8 @@ class BuildChoice(Model):
     keys: tuple[str, ...] = (DEFAULT_KEY,)
     build: Build
     against: Build | None = None
+    #: Why it cannot be had or run. Its cases are then missing, and the pool's other builds go on.
+    failure: str = ""
 
 
 def build_key(engine: str, framework: str | None, keys: Container[str]) -> str:

@@ -19,6 +19,7 @@ from raiden_perf.store.operations import Deployment, LeaseRecord
 
 _LEASE_S = 3600
 _BUSY_HOST_PATIENCE_S = 10
+_OF_THE_HOST = ("disk", "link", "load")
 
 
 def check_database() -> tuple[Finding, Deployment | None]:
@@ -78,17 +79,36 @@ def check_pool(
             failure = _try_steps(work, "lease", "provision", "preflight")
         finally:
             leak = _try_steps(work, "release")
-        sides = work.attempts()[-1].findings if work.attempts() else {}
-    findings: list[tuple[str, Finding]] = [(role, f) for role, side in sides.items() for f in side]
-    is_explained = any(finding.level == "error" for _, finding in findings)
-    if failure and not is_explained:
-        findings.append(("", Finding(check="hosts", level="error", message=failure)))
+        findings = _findings(work, failure)
     if leak:
         advice = "`raiden-perf watchdog` releases them once the lease has expired, within an hour"
         findings.append(("", Finding(check="release", level="error", message=leak, advice=advice)))
-    if not failure:
+    if all(finding.level != "error" for _, finding in findings):
         shutil.rmtree(run_dir(run_id), ignore_errors=True)
     return findings
+
+
+def _findings(work: PoolRun, failure: str) -> list[tuple[str, Finding]]:
+    """Those of every build's preflight, and each failure that they do not explain."""
+    attempts = work.attempts()
+    findings: list[tuple[str, Finding]] = []
+    for attempt in attempts:
+        # The checks of the host itself are the same for each build, but for their figures.
+        seen = {(role, each.check, each.level) for role, each in findings}
+        findings += [
+            (role, each)
+            for role, side in attempt.findings.items()
+            for each in side
+            if (role, each) not in findings
+            and (each.check not in _OF_THE_HOST or (role, each.check, each.level) not in seen)
+        ]
+    explained = {attempt.cause for attempt in attempts if attempt.failure_kind == "check_failed"}
+    failures = [*(("build", each.failure) for each in work.assignment.builds), ("hosts", failure)]
+    return findings + [
+        ("", Finding(check=check, level="error", message=message))
+        for check, message in failures
+        if message and message not in explained
+    ]
 
 
 def _try_steps(work: PoolRun, *steps: str) -> str:

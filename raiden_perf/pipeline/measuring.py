@@ -19,6 +19,7 @@ def requests(work: PoolRun) -> list[MeasurementRequest]:
     return [
         MeasurementRequest("measure", choice.build, work.assignment.cases_of(choice), number)
         for number, choice in enumerate(work.assignment.builds)
+        if not choice.failure
     ]
 
 
@@ -61,9 +62,9 @@ def mark_gaps(work: PoolRun) -> None:
     reason = assignment.failure or "no result arrived"
     with work.store.write() as connection:
         owed = planned(connection, work.run_id, work.pool)
-        for request in requests(work):
-            own = filter(Owners(request.cases).of, owed)
-            batch = batch_of(work, "measure", request.build.id)
-            close_gaps(connection, batch, "missing", reason, own)
+        for choice in assignment.builds:
+            own = filter(Owners(assignment.cases_of(choice)).of, owed)
+            batch = batch_of(work, "measure", choice.build.id)
+            close_gaps(connection, batch, "missing", choice.failure or reason, own)
         # These have no build, if it could not be resolved.
         close_gaps(connection, batch_of(work, "measure", ""), "missing", reason)

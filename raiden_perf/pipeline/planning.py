@@ -14,7 +14,7 @@ from raiden_perf.builds import resolving
 from raiden_perf.builds.sources import Source, parse_source
 from raiden_perf.errors import RaidenPerfError, UsageError, suggest
 from raiden_perf.model.base import parse
-from raiden_perf.model.builds import DEFAULT_KEY, Build, BuildChoice, build_key
+from raiden_perf.model.builds import DEFAULT_KEY, UNRESOLVED, Build, BuildChoice, build_key
 from raiden_perf.model.cases import Case
 from raiden_perf.model.config import LoadedConfig, load_config
 from raiden_perf.model.providers import Pool
@@ -96,7 +96,7 @@ def keys_replaced(
     if len(sources) == 1:
         return list(sources)
     packages = {
-        key: resolving.package_at(parse_source(text, config.folder))
+        key: resolving.package_at(parse_source(text, config.folder), config.builds)
         for key, text in sources.items()
         if text
     }
@@ -133,7 +133,7 @@ class Planner:
     request: Request
     #: Of a bisection, whose `request` is then the build check of its two ends.
     build_range: BuildRange | None = None
-    _resolved: dict[Source, Build] = field(default_factory=dict)
+    _resolved: dict[Source, Build | RaidenPerfError] = field(default_factory=dict)
 
     def builds_of(self, name: str) -> tuple[BuildChoice, ...]:
         """The builds to measure. A build check leaves out the cases that keep the pool's own."""
@@ -144,15 +144,23 @@ class Planner:
             keys_replaced(self.config, name, cases, resolving.package_of(named)) if named else []
         )
         keys: dict[tuple[Build, Build | None], list[str]] = {}
+        errors: dict[str, RaidenPerfError] = {}
         for key, text in sources_of(pool, cases).items():
             if named and key in replaced:
                 keys.setdefault((named, self._against(name, key, named)), []).append(key)
             elif not isinstance(request, BuildCheckRequest):
-                build = self.build(text, pool) if text else resolving.installed_build(pool)
-                keys.setdefault((build, None), []).append(key)
-        return tuple(
-            BuildChoice(keys=tuple(own), build=build, against=against)
-            for (build, against), own in keys.items()
+                try:
+                    build = self.build(text, pool) if text else resolving.installed_build(pool)
+                    keys.setdefault((build, None), []).append(key)
+                except StoreError:
+                    raise
+                except RaidenPerfError as error:
+                    errors[key] = error
+        if errors and not keys:
+            raise next(iter(errors.values()))
+        return (
+            *(BuildChoice(keys=tuple(own), build=b, against=a) for (b, a), own in keys.items()),
+            *(BuildChoice(keys=(k,), build=UNRESOLVED, failure=str(e)) for k, e in errors.items()),
         )
 
     def _against(self, name: str, key: str, build: Build) -> Build | None:
@@ -174,8 +182,14 @@ class Planner:
         if source.kind == "name":
             return self._named_build(source.location, pool)
         if source not in self._resolved:
-            self._resolved[source] = resolving.resolve(source)
-        return self._resolved[source]
+            try:
+                self._resolved[source] = resolving.resolve(source, self.config.builds)
+            except RaidenPerfError as error:
+                # A recipe may take hours to fail.
+                self._resolved[source] = error
+        if isinstance(found := self._resolved[source], RaidenPerfError):
+            raise found
+        return found
 
     def _named_build(self, name: str, pool: Pool) -> Build:
         if name == "installed":
@@ -249,7 +263,7 @@ class Planner:
             # One pool's missing suite or build does not cost the others their night.
             failure = {"failure": str(error), "failure_kind": error.kind}
             return assignment.model_copy(update={"cases": cases, **failure})
-        for choice in builds:
+        for choice in (each for each in builds if not each.failure):
             for used in filter(None, (choice.against, choice.build)):
                 resolving.remember(self.store, used)
         keys = {key for choice in builds for key in choice.keys}
@@ -333,7 +347,10 @@ def _summary(assignment: Assignment, config: LoadedConfig) -> str:
     for choice in assignment.builds:
         cases = counted(len(assignment.cases_of(choice)), "case")
         against = f", against {choice.against.id}" if choice.against else ""
-        parts.append(f"{cases} on the {choice.build.kind} build {choice.build.id}{against}")
+        build = f"the {choice.build.kind} build {choice.build.id}{against}"
+        parts.append(
+            f"no build for {cases}: {choice.failure}" if choice.failure else f"{cases} on {build}"
+        )
     text = "; ".join(parts)
     if config.frameworks_left_out:
         text += f"; left out, since not installed: {', '.join(config.frameworks_left_out)}"

@@ -10,7 +10,6 @@ from raiden_perf.errors import RaidenPerfError, RunError
 from raiden_perf.model.config import load_config
 from raiden_perf.pipeline import hosts
 from raiden_perf.pipeline.attempts import (
-    MeasurementRequest,
     NoAttemptLeftError,
     abort_open_attempts,
     advance_attempt,
@@ -21,6 +20,7 @@ from raiden_perf.pipeline.experiments.bisecting import run_bisections
 from raiden_perf.pipeline.experiments.comparing import compare_builds
 from raiden_perf.pipeline.experiments.confirming import confirm_suspects
 from raiden_perf.pipeline.measuring import mark_gaps, measure, requests
+from raiden_perf.pipeline.preflight import preflight
 from raiden_perf.pipeline.progress import Waiting, poll_interval_s
 from raiden_perf.pipeline.publishing import publish
 from raiden_perf.providers.base import UnreachableError
@@ -28,14 +28,6 @@ from raiden_perf.store import StoreError, StoreUnreachableError, open_store
 from raiden_perf.store.operations import AttemptState
 
 Step = Callable[[PoolRun], Waiting | None]
-
-
-def preflight(work: PoolRun) -> Waiting | None:
-    for number, choice in enumerate(work.assignment.builds):
-        request = MeasurementRequest("preflight", choice.build, (), number)
-        if waiting := advance_attempt(work, request):
-            return waiting
-    return None
 
 
 def start_sender(work: PoolRun) -> Waiting | None:

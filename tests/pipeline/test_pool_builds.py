@@ -1,5 +1,6 @@
 """A pool whose engines and frameworks have builds of their own."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,8 @@ from raiden_perf.pipeline.planning import Planner
 from raiden_perf.pipeline.pruning import prune_builds
 from tests.pipeline.test_builds import wheel
 from tests.support.cli import cli
-from tests.support.pipeline import OTHER_QUICK_CASE, QUICK_CASE, configure
+from tests.support.pipeline import OTHER_QUICK_CASE, QUICK_CASE, Night, configure, query
+from tests.support.probe import wheel_build
 from tests.support.telemetry import result, store_night
 
 READ = OTHER_QUICK_CASE | {"framework": ["numpy", "jax"]}
@@ -104,3 +106,22 @@ def test_each_build_has_its_own_last_good_night_which_is_kept(plan, tmp_path, sq
 def test_a_key_that_no_case_goes_by_is_refused(plan, key, said):
     with pytest.raises(UsageError, match=f"pools.test.builds: .*{said}"):
         plan(NightlyRequest(), {key: "installed"})
+
+
+@pytest.mark.full
+def test_a_build_that_cannot_be_had_or_installed_costs_no_other_its_night(tmp_path, monkeypatch):
+    unfit = wheel_build(tmp_path, "1", "mooncake", {"mooncake.py": ""}, tag="cp27-cp27m-win32")
+    cases = [QUICK_CASE | {"engine": engine} for engine in ("mooncake", "nixl", "native")]
+    configure(tmp_path, monkeypatch, cases, builds={"mooncake": unfit.source, "nixl": "./absent"})
+    outcome = Night().finish()
+    assert outcome.status == 3
+    rows = {row.engine: row for row in query("SELECT * FROM v_trend")}
+    assert (rows["native"].status, rows["native"].verdict) == ("ok", "no_baseline")
+    assert (rows["mooncake"].status, rows["nixl"].status) == ("missing", "missing")
+    assert "not a supported wheel" in rows["mooncake"].reason
+    assert "there is no wheel or folder" in rows["nixl"].reason
+    assert query("SELECT completed FROM assignments") == [(True,)]
+
+    done = cli("doctor", "--json")
+    errors = [each for each in json.loads(done.stdout) if each["level"] == "error"]
+    assert (done.returncode, [each["check"] for each in errors]) == (3, ["build", "build"])
