@@ -96,7 +96,7 @@ class BaseCase(Model):
     The scheduler loads it too, so its module imports no framework until `run` is called.
     """
 
-    #: The sides that write a result document for the case, in the order in which they run it.
+    #: The sides that write a result document for the case. On one machine they take turns.
     roles: ClassVar[tuple[Role, ...]] = ("receiver",)
     #: Whether both sides run it at once.
     paired: ClassVar[bool] = False

@@ -88,6 +88,32 @@ if "-c" in sys.orig_argv:
     assert (tmp_path / "turns").read_text().splitlines() == 2 * one_case
 
 
+def test_two_machines_run_their_copies_at_once(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        f"""
+import os, pathlib, sys, time
+if "-c" in sys.orig_argv:
+    from raiden_perf.benchmarks.dma import DmaCase
+    from raiden_perf.coordination import group
+    group._machine_id = lambda: str(os.getpid())
+    run, folder = DmaCase.run, pathlib.Path({str(tmp_path)!r})
+    def only_together(case, context):
+        (folder / f"{{context.role}}.began").touch()
+        while len(list(folder.glob("*.began"))) < 2:
+            time.sleep(0.01)
+        return run(case, context)
+    DmaCase.run = only_together
+"""
+    )
+    env = {"PYTHONPATH": str(tmp_path)}
+    with start_pair(tmp_path, [DMA, H2H], env=env, timeout_s=120) as workers:
+        assert [worker.finish().error for worker in workers] == ["", ""]
+    for role, worker in zip(("sender", "receiver"), workers, strict=True):
+        measured = {(r.role, r.status) for r in worker.documents[0].results if r.engine == "native"}
+        assert measured == {(role, "ok")}
+    assert workers[1].documents[1].results[0].status == "ok"
+
+
 @pytest.mark.parametrize(
     ("victim", "number"),
     [

@@ -9,9 +9,9 @@ from contextlib import ExitStack
 from functools import partial
 
 from raiden_perf.bench.environment import describe_environment
-from raiden_perf.bench.side import describe_error, take_turns
+from raiden_perf.bench.side import describe_error, document, run_alone, take_turns
 from raiden_perf.bench.worker import checks
-from raiden_perf.bench.worker.stages import Event, Stage, die_with_parent, probed_frameworks
+from raiden_perf.bench.worker.stages import Event, Stage, probed_frameworks
 from raiden_perf.bench.worker.supervisor import LOG_FORMAT, describe_write_error
 from raiden_perf.coordination.caller import call
 from raiden_perf.coordination.group import Group, greet, terms_of
@@ -20,8 +20,10 @@ from raiden_perf.coordination.peer import Peer
 from raiden_perf.devices import open_device
 from raiden_perf.errors import ExitStatus, RaidenPerfError, RunError
 from raiden_perf.files import write_atomically
+from raiden_perf.model.cases import Case
 from raiden_perf.model.jobs import RESULTS_DIR, Finding
 from raiden_perf.model.results import Result, ResultDocument
+from raiden_perf.processes import die_with_parent
 from raiden_perf.resources import PACKAGE_DIR
 from raiden_perf.timing.context import Context
 
@@ -82,9 +84,21 @@ def run_stage(stage: Stage, token: str, emit: Emit) -> None:
             context = Context(
                 job.member, device, job.settings, keep_corrupt=keep_corrupt, profile=job.profile
             )
-            for document in take_turns(case, group, context):
-                _write(stage, f"{index:05}", document)
+            for found in _run_case(case, group, context):
+                _write(stage, f"{index:05}", found)
             emit(Event(finished=case.label))
+
+
+def _run_case(case: Case, group: Group, context: Context) -> Iterator[ResultDocument]:
+    """Two machines cannot disturb each other, so neither waits for its turn at work of its own."""
+    has_own_machine = group.pair and not group.pair.shares_machine
+    if case.paired or not has_own_machine or context.role not in case.roles:
+        yield from take_turns(case, group, context)
+        return
+    yield document(run_alone(case, context), context)
+    # As often as the members that take turns.
+    for _ in case.roles:
+        group.barrier()
 
 
 def _meet(stage: Stage, token: str, stack: ExitStack) -> list[Peer]:
