@@ -4,10 +4,15 @@ import contextlib
 import os
 import signal
 import subprocess
+from datetime import timedelta
 
 import pytest
 
-from raiden_perf.errors import ExitStatus
+from raiden_perf.clock import now
+from raiden_perf.errors import ExitStatus, RunError
+from raiden_perf.pipeline.context import PoolRun
+from raiden_perf.providers.base import ServiceUnreachableError
+from raiden_perf.providers.local import LocalProvider
 from raiden_perf.store import StoreUnreachableError
 from tests.support.cli import cli
 from tests.support.needs import missing
@@ -149,6 +154,23 @@ def test_a_host_that_stays_silent_fails_the_night_until_the_watchdog_reaches_it(
     hosts.sshds[1].restore()
     assert cli("watchdog").returncode == 0
     assert_failed(night, outcome, "is not released")
+
+
+@pytest.mark.parametrize(("minutes", "is_over"), [(10, False), (20, True)])
+def test_a_control_plane_may_be_away_for_minutes(
+    minutes, is_over, sqlite_store, tmp_path, monkeypatch
+):
+    def away(*_):
+        raise ServiceUnreachableError("the control plane did not answer")
+
+    configure(tmp_path, monkeypatch, peer_timeout_s=5)
+    monkeypatch.setattr(LocalProvider, "acquire", away)
+    night = Night().take("lease")
+    assert "trying again" in night.poke("provision").detail
+    since = now() - timedelta(minutes=minutes)
+    PoolRun.load(sqlite_store, night.run_id, night.pool).note(unreachable_since=since)
+    with pytest.raises(RunError, match="did not answer") if is_over else contextlib.nullcontext():
+        assert "trying again" in night.poke("provision").detail
 
 
 @full

@@ -43,10 +43,12 @@ MODELS = expand(
     "the built-in models",
 )
 # Types of one width are stored alike, and so share their programs.
-LAYERS = defaultdict(list)
+LAYERS, ATTENTION = defaultdict(list), defaultdict(list)
 for each in (*SUITE, *MODELS):
     if isinstance(each, TensorCase):
         LAYERS[each.shape, stored_dtype(each.dtype)].append(each)
+    elif isinstance(each, AttentionCase):
+        ATTENTION[each.seq_len].append(each)
 
 every_host = pytest.mark.parametrize("host", HOSTS)
 every_layer = pytest.mark.parametrize(
@@ -121,12 +123,14 @@ def test_layers_are_row_major_are_changed_in_place_as_integers_and_fit(host, sha
 
 
 @every_host
-def test_attention_compiles_without_repeating_keys_and_values(host):
-    place = SingleDeviceSharding(devices_of(host)[0])
+@pytest.mark.parametrize(
+    "seq_len",
     # The longer ones take up to 14 s each to compile.
-    cases = [case for case in SUITE if isinstance(case, AttentionCase) and case.seq_len == 1024]
-    assert cases
-    for case in cases:
+    [pytest.param(n, marks=[pytest.mark.slow] * (n > 1024)) for n in sorted(ATTENTION)],
+)
+def test_attention_compiles_without_repeating_keys_and_values(host, seq_len):
+    place = SingleDeviceSharding(devices_of(host)[0])
+    for case in ATTENTION[seq_len]:
         query, keys = (
             jax.ShapeDtypeStruct(
                 (1, case.num_kv_heads, tokens, case.head_dim),
