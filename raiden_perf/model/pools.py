@@ -39,6 +39,16 @@ class WorkerSettings(Model):
     peer_timeout_s: Seconds = 120
     #: How long one attempt at a suite may take.
     timeout_s: Seconds = 3 * 3600
+    #: Whether a preflight sends a block through every engine; by default, with an accelerator.
+    round_trips: bool | None = None
+
+    @property
+    def has_accelerator(self) -> bool:
+        return any(device != "cpu" for device in self.devices.values())
+
+    @property
+    def wants_round_trips(self) -> bool:
+        return self.has_accelerator if self.round_trips is None else self.round_trips
 
 
 class PoolBase(WorkerSettings):
@@ -67,7 +77,3 @@ class PoolBase(WorkerSettings):
     bisect_budget_s: float = Field(default=0, ge=0)
     #: When the watchdog reports that the pool has no fresh data.
     stale_after_s: Seconds = 36 * 3600
-
-    @property
-    def has_accelerator(self) -> bool:
-        return any(device != "cpu" for device in self.devices.values())

@@ -61,6 +61,7 @@ def check_pool(
         message = "not created: without the database or `owner`, the watchdog could not find them"
         return [("", Finding(check="hosts", level="error", message=message))]
     changes: dict[str, Any] = {"attempts": 1, "lease_s": min(pool.lease_s, _LEASE_S)}
+    changes["round_trips"] = True
     if pool.max_chip_hours is not None:
         # The cap becomes a time, so that a whole night's estimate does not refuse a preflight.
         changes["lease_s"] = min(changes["lease_s"], 3600 * pool.max_chip_hours / pool.chips)

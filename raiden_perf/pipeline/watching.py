@@ -94,11 +94,11 @@ def describe(attempt: Attempt, statuses: Statuses) -> str:
 
 
 def warnings(attempt: Attempt) -> list[str]:
-    """The checks' warnings; one that several members give is said once."""
+    """What the checks found and the attempt went on with. Each is said once for all members."""
     members: dict[str, list[str]] = {}
     for member, findings in attempt.findings.items():
         for finding in findings:
-            if finding.level == "warning":
+            if finding.level == "warning" or (finding.level == "error" and not attempt.cause):
                 members.setdefault(f"{finding.message}; {finding.advice}", []).append(member)
     return [f"{' and '.join(names)}: {text}" for text, names in members.items()]
 

@@ -101,6 +101,12 @@ def _supervise(folder: Path, progress: ProgressFile) -> None:
         with Child(stage.model_copy(update={"findings": progress.now.findings}), token) as child:
             for event in child.events(_HEARTBEAT_S):
                 _record(event, progress)
+    if job.later_cases and job.settings.wants_round_trips:
+        # It loads the benchmarks, which other jobs' supervisors can often do without.
+        from raiden_perf.bench.worker.round_trips import run_round_trips
+
+        for event in run_round_trips(job, token, _HEARTBEAT_S):
+            _record(event, progress)
 
 
 def read_job(path: Path) -> Job:
