@@ -62,6 +62,9 @@ def print_details(details: AlertDetails) -> None:
     alert = details.alert
     levels = (format_value(value, alert.unit) for value in (alert.baseline, alert.value))
     ending = {"open": "", "muted": f" until {when(alert.muted_until)}"}
+    for decision in details.decisions:
+        if decision.action == "accept" and not decision.undone_at:
+            ending["accepted"] = f" at {when(decision.created_at)} by {decision.author}"
     others = f", with alerts {', '.join(map(str, details.others))}" if details.others else ""
     fields = {
         f"Alert {alert.id}": [alert.series],
@@ -75,11 +78,23 @@ def print_details(details: AlertDetails) -> None:
         "Incident": [f"{alert.incident_id or 'none'}{others}"],
         "Environment": _environment(details),
         "Reproduce": [details.command],
+        "Decide": _ways_to_decide(alert),
         "Decisions": [" ".join(decision_cells(decision)).strip() for decision in details.decisions],
     }
     for label, lines in fields.items():
         for number, line in enumerate(filter(None, lines)):
             print(f"{'' if number else label:<13}{printable(line)}")
+
+
+def _ways_to_decide(alert: AlertRow) -> list[str]:
+    if alert.state != "open":
+        return []
+    whole = f"for all of its incident, give `{alert.incident_id} --incident` in place of {alert.id}"
+    return [
+        f"raiden-perf alerts accept {alert.id} --reason ''",
+        f"raiden-perf alerts mute {alert.id} --for 7d --reason ''",
+        whole if alert.incident_id else "",
+    ]
 
 
 def decision_cells(decision: Decision) -> list[str]:

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from raiden_perf.errors import UsageError
 from raiden_perf.model.config import Config
+from raiden_perf.model.counters import COUNTERS
 from raiden_perf.model.runs import Run
 from raiden_perf.report.history import History
 from raiden_perf.report.incidents import Incident, read_incidents
@@ -20,11 +21,13 @@ from raiden_perf.status import Status, deployment_status
 from raiden_perf.status.deployment import freshness, pool_nights
 from raiden_perf.store.outbox import undelivered
 from raiden_perf.store.outcomes import recent_nights
+from raiden_perf.store.retirement import retired_series
 from raiden_perf.store.triage import read_decisions
 
 #: What the raw samples of earlier runs may add to the page, and of how many runs at most.
 DETAILS_BUDGET_BYTES = 3_000_000
 DETAILED_RUNS = 100
+_RUNS_WITH_LOGS = 5
 
 
 def read_contents(
@@ -40,14 +43,16 @@ def read_contents(
     needed = [*wanted_runs, *(night.run.id for night in nights)]
     details = _pack_runs(connection, needed, _runs_of_interest(history, incidents))
     current = {figure.id for figure in history.latest if _is_current(figure, history, last)}
+    standing = _standing(connection, incidents)
     data = {
         "written_at": now,
         "min_nights": config.limits.min_nights,
         "trend_format": {"columns": COLUMNS, "planes": PLANES, "states": STATES},
+        "counters": COUNTERS,
         "builds": list(history.builds),
         "runs": [{**run, "details": details.get(run["id"])} for run in history.describe_runs()],
         "series": [
-            {**_describe_series(figure, figure.id in current, history), "trend": place}
+            {**_describe_series(figure, figure.id in current, standing, history), "trend": place}
             for place, figure in enumerate(history.latest)
         ],
         "pools": [
@@ -92,12 +97,26 @@ def _is_current(figure: Figure, history: History, last: dict[str, Run]) -> bool:
     return history.places[figure.run_id] >= history.places[last[figure.pool].id]
 
 
-def _describe_series(figure: Figure, is_current: bool, history: History) -> dict[str, Any]:
+def _standing(connection: sa.Connection, incidents: list[Incident]) -> dict[int, str]:
+    """The states that outlast a night, so that a list of series agrees with the incidents."""
+    alerts = [alert for incident in incidents for alert in incident.open_alerts]
+    return {
+        **{alert.series_id: "muted" for alert in alerts},
+        **{alert.series_id: "regressed" for alert in alerts if alert.state == "open"},
+        **dict.fromkeys(retired_series(connection), "retired"),
+    }
+
+
+def _describe_series(
+    figure: Figure, is_current: bool, standing: dict[int, str], history: History
+) -> dict[str, Any]:
     state = history.state_of(figure.run_id, figure.state)
     if figure.kind == "nightly" and not is_current:
         state = "vanished"
     elif figure.kind in ("confirm", "build_check") and state == "unjudged":
         state = "measured"
+    if standing.get(figure.id) == "retired" or (figure.value is not None and state != "unverified"):
+        state = standing.get(figure.id, state)
     return {
         **vars(figure),
         "state": state,
@@ -132,10 +151,11 @@ def _is_wanted(config: Config, destination: str) -> bool:
 
 
 def _runs_of_interest(history: History, incidents: list[Incident]) -> list[str]:
-    """The nights around each open incident's step, then the newest."""
+    """The nights around each open incident's step, the last that have logs, then the newest."""
     worst = [incident.alerts[0] for incident in incidents if incident.state != "closed"]
     around = [run for alert in worst for run in (alert.last_good_run, alert.first_bad_run) if run]
-    return [*around, *(run.id for run in reversed(history.runs))][:DETAILED_RUNS]
+    with_logs = history.with_logs[: -_RUNS_WITH_LOGS - 1 : -1]
+    return [*around, *with_logs, *(run.id for run in reversed(history.runs))][:DETAILED_RUNS]
 
 
 def _pack_runs(

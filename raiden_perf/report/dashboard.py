@@ -23,8 +23,9 @@ from raiden_perf.store import Store
 _ASSETS = Path(__file__).with_name("assets")
 #: They are joined into one module, in this order.
 _SCRIPTS = (
-    *("data", "words", "parts", "charts"),
-    *("incidents", "series", "hops", "scaling", "runs", "overview", "app"),
+    *("data", "numbers", "words", "address", "parts", "tables", "filters", "charts", "triage"),
+    *("incidents", "losses", "series", "overlay", "counters", "compare", "experiments"),
+    *("hops", "scaling", "runs", "overview", "app"),
 )
 _NOTICE = jinja2.Template(
     '<!doctype html><meta charset="utf-8"><title>raiden-perf</title>'

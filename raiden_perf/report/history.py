@@ -17,6 +17,7 @@ from raiden_perf.store.figures import latest_figures, read_trend
 from raiden_perf.store.operations import StoredComparison
 from raiden_perf.store.outcomes import read_outcomes
 from raiden_perf.store.runs import all_runs
+from raiden_perf.store.shared_files import runs_with_logs
 from raiden_perf.store.verdicts import excluded_runs
 
 _STATE_NUMBERS = {state: number for number, state in enumerate(STATES)}
@@ -46,6 +47,7 @@ class History:
             self._states[row.pool][row.run_id, row.outcome] += 1
             self._run_builds.add((row.run_id, row.build))
         self._chip_hours = chip_hours_by_run(connection)
+        self.with_logs = runs_with_logs(connection)
         self._outcomes: dict[str, dict[str, str]] = defaultdict(dict)
         for outcome in read_outcomes(connection):
             self._outcomes[outcome.run_id][outcome.pool] = outcome.state
@@ -75,6 +77,7 @@ class History:
                     "pools": pools,
                     "pool_states": [self._outcome(run, (), pool) for pool in pools],
                     "chip_hours": self._chip_hours.get(run.id),
+                    "has_logs": run.id in self.with_logs,
                 }
             )
         return described

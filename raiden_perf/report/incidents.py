@@ -1,6 +1,6 @@
 """Incidents with their alerts, as the table, the dashboard and notifications tell of them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
@@ -35,12 +35,16 @@ class Incident(IncidentRow):
 
     @property
     def builds(self) -> str:
-        good, bad = self.alerts[0].last_good_build, self.alerts[0].first_bad_build
+        """Those of most of its series. Series that began on different nights may differ."""
+        standing = [alert for alert in self.alerts if alert.state != "withdrawn"] or self.alerts
+        pairs = Counter((alert.last_good_build, alert.first_bad_build) for alert in standing)
+        [((good, bad), count)] = pairs.most_common(1)
+        share = f", for {count} of {len(standing)} series" if len(pairs) > 1 else ""
         if not (good and bad):
-            return bad or "not recorded"
+            return (bad or "not recorded") + share
         if good != bad:
-            return f"{good} -> {bad}"
-        return f"{bad} ({'changed in place' if self.cause == 'build' else 'unchanged'})"
+            return f"{good} -> {bad}{share}"
+        return f"{bad} ({'changed in place' if self.cause == 'build' else 'unchanged'}){share}"
 
 
 def with_changes(cause: str, software_changes: str | None) -> str:

@@ -96,6 +96,7 @@ class RunResult:
     summary: dict[str, Any] | None
     details: dict[str, Any] | None
     warnings: list[str] | None
+    counters: dict[str, dict[str, float]] | None
 
 
 class Trend(NamedTuple):

@@ -24,6 +24,7 @@ from tests.report.histories import (
     slow_wire,
     uncleared_build,
 )
+from tests.report.pages import follow, headline, traces, words
 from tests.support.screenshot import settle
 from tests.support.telemetry import result, store_night
 
@@ -37,25 +38,6 @@ def show(page, store, *parts):
     page.goto(page_link(write_dashboard(store, load_config()).as_uri(), *parts))
     settle(page)
     return words(page)
-
-
-def follow(page, text):
-    page.locator("a", has_text=text).first.click()
-    settle(page)
-    return words(page)
-
-
-def words(page):
-    return " ".join(page.locator("main").inner_text().split())
-
-
-def headline(page):
-    return page.locator(".banner").get_attribute("data-state"), page.locator("h1").inner_text()
-
-
-def traces(page, chart=0):
-    drawn = page.locator(".chart").nth(chart).evaluate("(chart) => chart.data")
-    return {trace.get("name"): trace for trace in drawn}
 
 
 def test_the_first_screen_leads_from_a_regression_to_its_evidence_offline(page, sqlite_store):

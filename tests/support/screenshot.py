@@ -11,7 +11,7 @@ from pathlib import Path
 
 from playwright.sync_api import Browser, Page, sync_playwright
 
-SETTLED = """() => document.querySelector('main').ariaBusy === 'false'
+SETTLED = """() => !document.querySelector('[aria-busy=true]')
     && [...document.querySelectorAll('.spark')].every((spark) => spark.firstChild)
     && [...document.querySelectorAll('.chart')].every(
         (each) => each.querySelector('svg') || each.getBoundingClientRect().top > innerHeight)

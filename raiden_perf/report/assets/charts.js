@@ -30,6 +30,8 @@ const LINE_COLOURS = [
 /** Plotly reads some HTML in its labels. */
 const literal = (text) =>
   text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+const unescaped = (text) =>
+  text.replaceAll("&lt;", "<").replaceAll("&gt;", ">").replaceAll("&amp;", "&");
 const hover = (...lines) => lines.filter(Boolean).map(literal).join("<br>");
 
 function colour(name) {
@@ -71,9 +73,33 @@ function sparkline(series) {
   return svg;
 }
 
+/** A time axis keeps its zoom in the address. */
+function zoomInAddress() {
+  const ends = currentQuery().get("zoom")?.split("_") ?? [];
+  const isValid = ends.length === 2 && ends.every((end) => Date.parse(end));
+  return isValid ? { range: ends.map((end) => end.replace("T", " ")) } : {};
+}
+
+function rememberZoom(element) {
+  const { range, autorange } = element.layout.xaxis;
+  const ends = range.map((end) => end.slice(0, 16).replace(" ", "T"));
+  remember({ zoom: !autorange && ends.join("_") });
+}
+
+/** A line for each point. Marks along a chart's edge have no value. */
+const chartRecords = (traces, xaxis, yaxis) =>
+  traces.flatMap((trace) =>
+    trace.x.map((x, i) => ({
+      Line: unescaped(trace.name),
+      [xaxis.title]: x,
+      [yaxis.title]: trace.yaxis === "y2" ? null : trace.y[i],
+    })),
+  );
+
 /** A chart that is drawn when it comes into view. A point's `customdata` is where a click leads. */
 function chart(label, traces, { xaxis, yaxis, ...rest }) {
   const element = h("div", { class: "chart", role: "img", "aria-label": label });
+  const isOfTime = xaxis.type === "date";
   const axis = (own) => ({
     gridcolor: colour("line"),
     linecolor: colour("line"),
@@ -105,22 +131,29 @@ function chart(label, traces, { xaxis, yaxis, ...rest }) {
           font: { color: colour("ink") },
           align: "left",
         },
-        xaxis: axis(xaxis),
+        xaxis: axis({ ...xaxis, ...(isOfTime && zoomInAddress()) }),
         yaxis: axis(yaxis),
         ...rest,
       };
       const drawn = traces
         .filter((trace) => trace.x.length)
         .map((trace) => ({ hoverinfo: "text", ...trace }));
-      await Plotly.newPlot(element, drawn, layout, { displayModeBar: false, responsive: true });
+      const config = { displayModeBar: false, responsive: true, doubleClick: "autosize" };
+      await Plotly.newPlot(element, drawn, layout, config);
+      if (isOfTime) {
+        element.on("plotly_relayout", (changes) => {
+          if (Object.keys(changes).some((key) => key.startsWith("xaxis."))) rememberZoom(element);
+        });
+      }
       element.on("plotly_click", ({ points: [point] }) => {
-        if (point.customdata) location.hash = point.customdata;
+        if (point.customdata) go(point.customdata);
       });
     },
     { rootMargin: "400px" },
   );
   observer.observe(element);
-  return element;
+  const save = csvButton(() => chartRecords(traces, xaxis, yaxis));
+  return box("figure", element, box("row", save));
 }
 
 /** One line of several, told apart by its markers as well as its colour. */
@@ -129,6 +162,17 @@ const lineStyle = (i) => ({
   line: { color: LINE_COLOURS[i], width: 1.6 },
   marker: { color: LINE_COLOURS[i], symbol: SYMBOLS[i], size: 7 },
 });
+
+function namedLine(name, i, points) {
+  const style = lineStyle(i);
+  return {
+    name,
+    ...points,
+    ...style,
+    marker: { ...style.marker, maxdisplayed: 45 },
+    hovertext: points.hovertext.map((text) => `${name}<br>${text}`),
+  };
+}
 
 function timeAxis(nights) {
   const [first, last] = [nights[0].at, nights.at(-1).at];
@@ -231,6 +275,7 @@ function trendChart(series, nights) {
   const traces = [
     {
       ...backdrop(banded, (night) => night.limit),
+      name: "Limit",
       showlegend: false,
       line: { width: 0, shape: "hvh" },
     },

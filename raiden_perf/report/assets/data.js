@@ -6,7 +6,7 @@ function unpack(base64) {
   const text = atob(base64);
   const bytes = new Uint8Array(text.length);
   for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate")));
+  return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("deflate")));
 }
 
 const data = await unpack(packed("data")).json();
@@ -15,6 +15,7 @@ const seriesById = new Map(data.series.map((series) => [series.id, series]));
 const seriesByName = new Map(data.series.map((series) => [series.name, series]));
 const runsById = new Map(data.runs.map((run) => [run.id, run]));
 const alerts = data.incidents.flatMap((incident) => incident.alerts);
+const alertsById = new Map(alerts.map((alert) => [alert.id, alert]));
 
 /** A series' nights, oldest first. Each is unpacked only when it is shown. */
 async function trendOf(series) {
@@ -52,6 +53,15 @@ async function detailsOf(run) {
     if (response.ok) run.details = await response.text();
   }
   return run.details ? unpack(run.details).json() : null;
+}
+
+/** A series' result on a night, or null. */
+async function resultOf(series, run) {
+  const details = run && (await detailsOf(run));
+  const result = details?.results.find(
+    (each) => each.series_id === series.id && each.kind === run.kind,
+  );
+  return result ? { ...result, environment: details.environments[result.environment_id] } : null;
 }
 
 let plotlyLoaded;

@@ -25,16 +25,22 @@ function hopFigure(read, hop) {
 function readsTable(reads) {
   return table(
     [
-      ["Read", "text", seriesCell],
+      seriesColumn(undefined, "Read"),
       ...Object.entries(HOPS).map(([hop, title]) => [
         title,
         "number",
         ({ read }) => hopFigure(read, hop),
+        ({ read }) => ({ [`${title} (B/s)`]: hopValue(read, hop) }),
       ]),
-      ["End to end", "number", (series) => h("b", {}, quantity(series.value, series.unit))],
-      ["Of ceiling", "number", ({ read }) => share(read.share)],
-      ["Last 60 nights", "trend", (series) => sparkline(series)],
-      ["State", "short", (series) => badge(series.state)],
+      [
+        "End to end",
+        "number",
+        (series) => h("b", {}, quantity(series.value, series.unit)),
+        (series) => ({ "End to end (B/s)": series.value }),
+      ],
+      numberColumn("Of ceiling", ({ read }) => read.share, share),
+      trendColumn(),
+      stateColumn(),
     ],
     reads,
   );
@@ -73,7 +79,8 @@ function hopsPage(query) {
   const reads = currentReads();
   const render = (rows) => {
     const grid = box("columns");
-    return [grid, paged(rows, grid, hopBars, 20)];
+    const all = h("details", { class: "card" }, h("summary", {}, "As a table"), readsTable(rows));
+    return [grid, paged(rows, grid, hopBars, 20), all];
   };
   return [
     box(
@@ -105,19 +112,12 @@ async function hopTrendsCard(read, nights, since) {
     const runs = new Set(shown.map((night) => night.run));
     const { divisor, label } = scaleOf(shown.findLast((night) => night.value)?.value, "B/s");
     const traces = lines.map(({ name, series, trend }, i) => {
-      const style = lineStyle(i);
       const points = nightPoints(
         series,
         trend.filter((night) => runs.has(night.run)),
         (night) => night.value && night.value / divisor,
       );
-      return {
-        name,
-        ...points,
-        ...style,
-        marker: { ...style.marker, maxdisplayed: 45 },
-        hovertext: points.hovertext.map((text) => `${name}<br>${text}`),
-      };
+      return namedLine(name, i, points);
     });
     const measured = lines
       .flatMap(({ trend }) => trend.filter((night) => runs.has(night.run)))

@@ -1,9 +1,35 @@
-// Incidents: series that got slower together. An incident's alerts come worst first.
+// Incidents: series that got slower together. An incident's alerts come most urgent first.
+
+const isOpen = (alert) => ["open", "muted"].includes(alert.state);
+const seriesOf = (alert) => seriesById.get(alert.series_id);
+const countSeries = (own) => new Set(own.map((alert) => alert.series_id)).size;
+/** A closed incident says how: accepted, retired, recovered or withdrawn, as `v_incidents` does. */
+const stateOf = (incident) => incident.alerts[0].state;
+
+/** Those that an incident is told by: the open ones, or else all that were not withdrawn. */
+function standingAlerts({ alerts: own }) {
+  const choices = [own.filter(isOpen), own.filter((alert) => alert.state !== "withdrawn"), own];
+  return choices.find((each) => each.length).toSorted((a, b) => alertLoss(b) - alertLoss(a));
+}
+
+const acceptedAt = new Map(
+  data.triage
+    .filter((each) => each.action === "accept" && !each.undone_at)
+    .map((each) => [each.alert_id, each.created_at]),
+);
+/** An accepted alert was closed by a decision, not by the night that it was about. */
+const closedAt = (alert) =>
+  (alert.state === "accepted" && acceptedAt.get(alert.id)) || alert.closed_at;
+const endedAt = (incident) =>
+  incident.closed_at && Math.max(...standingAlerts(incident).map(closedAt));
+
+const alertLoss = (alert) => lossPct(seriesOf(alert), alert.baseline, alert.value);
+const worstAlert = (incident) => standingAlerts(incident)[0];
 
 function incidentTitle(incident) {
-  const [worst] = incident.alerts;
-  const amount = `${incident.alerts.length > 1 ? "up to " : ""}${change(worst.change_pct)}`;
-  return `Incident ${incident.id}: ${counted(incident.alerts.length, "series")}, ${amount}${incident.pool && ` on ${incident.pool}`}`;
+  const count = countSeries(standingAlerts(incident));
+  const amount = `${count > 1 ? "up to " : ""}${change(worstAlert(incident).change_pct)}`;
+  return `Incident ${incident.id}: ${counted(count, "series")}, ${amount}${incident.pool && ` on ${incident.pool}`}`;
 }
 
 function buildsOf({ last_good_build: good, first_bad_build: bad, cause }) {
@@ -12,14 +38,31 @@ function buildsOf({ last_good_build: good, first_bad_build: bad, cause }) {
   return `${bad}, ${cause === "build" ? "changed in place" : "unchanged"}`;
 }
 
+/** Those of most of its series. Series that began on different nights may differ. */
+function incidentBuilds(incident) {
+  const own = standingAlerts(incident);
+  const pairs = groups(own, (alert) => [alert.last_good_build, alert.first_bad_build]);
+  const most = pairs.reduce((a, b) => (b.length > a.length ? b : a));
+  return (
+    buildsOf(most[0]) + (pairs.length > 1 ? `, for ${most.length} of ${own.length} series` : "")
+  );
+}
+
+const levelColumn = (name, valueOf) => quantityColumn(name, valueOf, (alert) => alert.unit);
+const FIRST_BAD_COLUMN = timeColumn("First bad night", (alert) => alert.first_bad_at);
 const ALERT_COLUMNS = [
-  ["Series", "text", (alert) => seriesCell(seriesById.get(alert.series_id))],
-  ["Last 60 nights", "trend", (alert) => sparkline(seriesById.get(alert.series_id))],
-  ["Before", "number", (alert) => quantity(alert.baseline, seriesById.get(alert.series_id).unit)],
-  ["After", "number", (alert) => quantity(alert.value, seriesById.get(alert.series_id).unit)],
-  ["Change", "number", (alert) => change(alert.change_pct)],
-  ["Alert", "short", (alert) => [badge(alert.state), ` #${alert.id}`]],
+  seriesColumn(seriesOf),
+  trendColumn(seriesOf),
+  FIRST_BAD_COLUMN,
+  ["Build", "", (alert) => h("small", { class: "name" }, buildsOf(alert))],
+  levelColumn("Before", (alert) => alert.baseline),
+  levelColumn("After", (alert) => alert.value),
+  levelColumn("Now", (alert) => seriesOf(alert).value),
+  CHANGE_COLUMN,
+  stateColumn("Alert", (alert) => [badge(alert.state), ` #${alert.id}`]),
 ];
+
+const IN_BRIEF = ["Series", "Last 60 nights", "Before", "Now", "Change", "Alert"];
 
 function incidentFacts(incident) {
   const fact = (name, value) =>
@@ -29,7 +72,7 @@ function incidentFacts(incident) {
     fact("Since", minute(incident.first_bad_at)),
     fact("Hop", incident.hop),
     fact("Cause", causeOf(incident)),
-    fact("Build", buildsOf(incident.alerts[0])),
+    fact("Build", incidentBuilds(incident)),
   );
 }
 
@@ -39,7 +82,11 @@ function incidentFinding(incident) {
     incident.state === "open" ? "regressed" : null,
     link(address("incidents", incident.id), incidentTitle(incident)),
     incidentFacts(incident),
-    table(ALERT_COLUMNS, incident.alerts, 3),
+    table(
+      ALERT_COLUMNS.filter(([name]) => IN_BRIEF.includes(name)),
+      standingAlerts(incident),
+      3,
+    ),
   );
 }
 
@@ -50,22 +97,25 @@ function incidentsPage(query) {
       "text",
       (incident) => link(address("incidents", incident.id), incidentTitle(incident)),
     ],
-    ["State", "short", (incident) => badge(incident.state)],
-    ["First bad night", "short", (incident) => day(incident.first_bad_at)],
-    ["Closed", "short", (incident) => (incident.closed_at ? day(incident.closed_at) : "–")],
+    stateColumn(),
+    FIRST_BAD_COLUMN,
+    timeColumn("Closed", endedAt),
+    LOSS_COLUMN,
     ["Hop", "short", (incident) => incident.hop ?? "–"],
     ["Cause", "text", (incident) => withChanges(incident.cause, incident.software_changes)],
-    ["Build", "text", (incident) => buildsOf(incident.alerts[0])],
+    ["Build", "text", incidentBuilds],
   ];
   const textOf = (incident) =>
-    incident.alerts
-      .map((alert) => `${seriesById.get(alert.series_id).name} ${buildsOf(alert)}`)
-      .join(" ");
-  const incidents = data.incidents.toSorted(
-    (a, b) => byUrgency(a, b) || b.first_bad_at - a.first_bad_at,
-  );
+    incident.alerts.map((alert) => `${searchText(seriesOf(alert))} ${buildsOf(alert)}`).join(" ");
+  const incidents = data.incidents
+    .map((each) => ({ ...each, state: stateOf(each), loss_pct: alertLoss(worstAlert(each)) }))
+    .sort((a, b) => isOpen(b) - isOpen(a) || b.first_bad_at - a.first_bad_at);
   return [
-    h("h1", {}, "Incidents"),
+    box(
+      "row",
+      h("h1", {}, "Incidents"),
+      h("a", { class: "end", href: "#/decisions" }, "All decisions"),
+    ),
     incidents.length
       ? filtered(
           incidents,
@@ -73,44 +123,18 @@ function incidentsPage(query) {
           { state: "State", pool: "Pool", hop: "Hop", cause: "Cause" },
           textOf,
           (rows) => card(null, null, table(columns, rows)),
+          { timeOf: (incident) => incident.first_bad_at },
         )
       : note("No series has regressed so far."),
   ];
-}
-
-function triageTable(actions) {
-  return table(
-    [
-      ["When", "short", (action) => minute(action.created_at)],
-      [
-        "Action",
-        "short",
-        (action) =>
-          joined(
-            action.action,
-            action.alert_id && `#${action.alert_id}`,
-            action.action === "mute" && `until ${minute(action.until)}`,
-            action.undone_at && "undone",
-          ),
-      ],
-      ["By", "short", (action) => action.author],
-      ["Reason", "text", (action) => action.reason],
-    ],
-    actions,
-  );
 }
 
 /** What differs in the machines and software between two runs, where both are at hand. */
 async function environmentChanges(series, runs) {
   const sides = await Promise.all(
     runs.map(async (run) => {
-      const details = run && (await detailsOf(run));
-      const result = details?.results.find(
-        (each) => each.series_id === series.id && each.kind === run.kind,
-      );
-      return (
-        result?.environment_id && new Map(flattened(details.environments[result.environment_id]))
-      );
+      const environment = (await resultOf(series, run))?.environment;
+      return environment && new Map(flattened(environment));
     }),
   );
   if (!sides.every(Boolean)) return null;
@@ -130,10 +154,21 @@ async function environmentChanges(series, runs) {
   );
 }
 
+function incidentProgress(incident) {
+  const state = look(stateOf(incident)).word;
+  const when = incident.closed_at
+    ? `${state[0].toUpperCase()}${state.slice(1)} ${minute(endedAt(incident))}.`
+    : `${state === "muted" ? "Muted; open" : "Open"} since ${minute(incident.opened_at)}.`;
+  const tally = groups(incident.alerts, (alert) => alert.state).map(
+    (own) => `${own.length} ${look(own[0].state).word}`,
+  );
+  return note(when, tally.length > 1 && ` Its alerts: ${tally.join(", ")}.`);
+}
+
 async function incidentPage(id) {
   const incident = data.incidents.find((each) => String(each.id) === id);
   if (!incident) return null;
-  const [worst] = incident.alerts;
+  const worst = worstAlert(incident);
   const series = seriesById.get(worst.series_id);
   const [good, bad] = [worst.last_good_run, worst.first_bad_run].map((run) => runsById.get(run));
   const actions = data.triage.filter((action) =>
@@ -148,23 +183,26 @@ async function incidentPage(id) {
   if (moved) evidence.push(["Counters that moved", moved.map((each) => each.text).join("; ")]);
   return [
     banner(
-      incident.state,
+      stateOf(incident),
       incidentTitle(incident),
       incidentFacts(incident),
-      note(
-        incident.closed_at
-          ? `Closed ${minute(incident.closed_at)}.`
-          : `${incident.state === "muted" ? "Muted; open" : "Open"} since ${minute(incident.opened_at)}.`,
-      ),
+      incidentProgress(incident),
     ),
     card(
       "Evidence",
       null,
       evidence.map(([name, sentence]) => h("p", {}, h("b", {}, `${name}: `), sentence)),
       terms("facts", [
+        ["Largest loss", seriesLine(series)],
         ["Last good night", good && runLink(good)],
         ["First bad night", bad && runLink(bad)],
-        ["Reproduce, accept or mute", command(`raiden-perf alerts show ${worst.id}`)],
+        [
+          "Both nights",
+          good &&
+            bad &&
+            link(compareAddress(`night:${good.id}`, `night:${bad.id}`), "Side by side"),
+        ],
+        ["How to reproduce it", command(`raiden-perf alerts show ${worst.id}`)],
       ]),
     ),
     await trendCard(
@@ -172,8 +210,13 @@ async function incidentPage(id) {
       [titleOf(series), " ", h("small", {}, variantOf(series)), " ", marks(series)],
       worst.first_bad_at,
     ),
-    card("Series", null, table(ALERT_COLUMNS, incident.alerts, 20)),
+    await triageCard(incident.closed_at ? null : { number: incident.id, incident: true }, actions),
+    card(
+      "Series",
+      incident.alerts.length > 1 &&
+        link(chartAddress(incident.alerts.slice(0, SYMBOLS.length).map(seriesOf)), "On one chart"),
+      table(ALERT_COLUMNS, [...new Set([...standingAlerts(incident), ...incident.alerts])], 20),
+    ),
     await environmentChanges(series, [good, bad]),
-    actions.length && card("Triage", null, triageTable(actions)),
   ];
 }

@@ -53,7 +53,11 @@ function problemFindings(night) {
     !problems.length &&
     !leases.length &&
     finding("failed", "failed", runLink(run), h("p", { class: "reason" }, run.cause));
-  return present([cause, leases, problems]);
+  const logs =
+    run.state === "failed" &&
+    run.has_logs &&
+    h("p", {}, runLink(run, "The logs of the workers that failed"));
+  return present([cause, leases, problems, logs]);
 }
 
 function seriesChanges(night) {
@@ -95,7 +99,10 @@ function headline() {
   const { state, headline, passes, expires_at } = data.status;
   if (!passes || expires_at == null || Date.now() / 1000 < expires_at) return [state, headline];
   const stale = data.pools.filter(isStale).map((pool) => pool.name);
-  return ["stale", stale.length ? `No fresh data from ${stale.join(", ")}` : "This page is out of date"];
+  return [
+    "stale",
+    stale.length ? `No fresh data from ${stale.join(", ")}` : "This page is out of date",
+  ];
 }
 
 /** Those that no other finding shows. */
@@ -262,6 +269,7 @@ function overviewPage() {
           readsTable(reads.slice(0, 6)),
         )
       : current.length &&
+        !findings.length &&
         card(
           "Series",
           link("#/series", "All series"),

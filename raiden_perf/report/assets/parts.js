@@ -18,7 +18,6 @@ const note = (...children) => h("p", { class: "faint" }, children);
 const command = (text) => h("code", { class: "command" }, text);
 const quoted = (word) =>
   /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
-const address = (page, id) => `#/${page}/${encodeURIComponent(id)}`;
 const link = (href, ...children) => h("a", { href }, children);
 const marks = (series) => series.marks.map((mark) => h("span", { class: "mark" }, mark));
 const runLink = (run, text = run.id) => link(address("runs", run.id), text);
@@ -84,28 +83,6 @@ function paged(items, target, render, first) {
   return shown < items.length && holder;
 }
 
-/** A column is its heading, its class and what it shows of a row. */
-function table(columns, rows, first = 50) {
-  const body = h("tbody");
-  const render = (row) =>
-    h(
-      "tr",
-      {},
-      columns.map(([, kind, cell]) => h("td", { class: kind }, cell(row))),
-    );
-  const more = paged(rows, body, render, first);
-  const head = h(
-    "thead",
-    {},
-    h(
-      "tr",
-      {},
-      columns.map(([name, kind]) => h("th", { class: kind }, name)),
-    ),
-  );
-  return box("stack tight", box("scroll", h("table", {}, head, body)), more);
-}
-
 const seriesCell = (series) => [
   link(address("series", series.name), titleOf(series)),
   " ",
@@ -113,84 +90,3 @@ const seriesCell = (series) => [
   h("br"),
   h("small", {}, variantOf(series)),
 ];
-
-const SERIES_COLUMNS = [
-  ["Series", "text", seriesCell],
-  ["Last 60 nights", "trend", (series) => sparkline(series)],
-  ["Latest", "number", (series) => quantity(series.value, series.unit)],
-  ["Baseline", "number", (series) => quantity(series.baseline, series.unit)],
-  ["Change", "number", (series) => change(series.change_pct)],
-  [
-    "State",
-    "short",
-    (series) => [
-      badge(series.state),
-      series.rerun_cause &&
-        box("", h("small", {}, `rerun: ${withChanges(series.rerun_cause, series.rerun_changes)}`)),
-    ],
-  ],
-];
-
-/**
- * A search box and a menu for each field that varies, above `render` of the items that match.
- * The choices are kept in the address, so a filtered page can be linked to.
- */
-function filtered(items, query, fields, textOf, render) {
-  const menus = Object.entries(fields).map(([field, title]) => {
-    const values = [...new Set([query.get(field), ...items.map((item) => item[field])])]
-      .filter(Boolean)
-      .sort();
-    const options = values.map((value) =>
-      h(
-        "option",
-        { value, selected: value === query.get(field) ? "" : null },
-        field === "state" ? look(value).word : value,
-      ),
-    );
-    return (
-      (values.length > 1 || query.has(field)) &&
-      h(
-        "label",
-        {},
-        title,
-        h("select", { name: field }, h("option", { value: "" }, "All"), options),
-      )
-    );
-  });
-  const search = h("input", {
-    type: "search",
-    name: "q",
-    value: query.get("q"),
-    placeholder: "Words in any order",
-  });
-  const results = box("stack");
-  const form = h(
-    "form",
-    {
-      onsubmit: (event) => event.preventDefault(),
-      oninput: () => {
-        const chosen = String(update());
-        history.replaceState(null, "", location.hash.split("?")[0] + (chosen && `?${chosen}`));
-      },
-    },
-    h("label", {}, "Search", search),
-    menus,
-  );
-
-  function update() {
-    const chosen = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
-    const words = search.value.toLowerCase().split(/\s+/);
-    const matching = items.filter(
-      (item) =>
-        Object.keys(fields).every(
-          (field) => !chosen.has(field) || item[field] === chosen.get(field),
-        ) && words.every((word) => textOf(item).toLowerCase().includes(word)),
-    );
-    results.replaceChildren(
-      ...present([matching.length ? render(matching) : note("Nothing matches.")]),
-    );
-    return chosen;
-  }
-  update();
-  return [form, results];
-}

@@ -6,28 +6,53 @@ const tally = (run) =>
     .sort(byUrgency)
     .map(({ state, count }) => badge(state, `${count.toLocaleString("en")} ${look(state).word}`));
 
+const tookColumn = (startOf, endOf) => [
+  "Took",
+  "number",
+  (row) => (endOf(row) ? duration(endOf(row) - startOf(row)) : "–"),
+  (row) => ({ "Took (s)": endOf(row) ? endOf(row) - startOf(row) : null }),
+];
+
+const RUN_COLUMNS = [
+  timeColumn(
+    "Started",
+    (run) => run.started_at,
+    (run) => runLink(run, minute(run.started_at)),
+  ),
+  stateColumn("Outcome"),
+  [
+    "Run",
+    "text",
+    (run) => [
+      joined(run.kind.replace("_", " "), run.suite, run.source, run.pools.join(", ")),
+      h("br"),
+      h("small", {}, run.builds.join(", ")),
+    ],
+    (run) => ({
+      Kind: run.kind,
+      Run: run.id,
+      Pools: run.pools.join(" "),
+      Builds: run.builds.join(" "),
+    }),
+  ],
+  [
+    "Results",
+    "",
+    (run) => box("row", tally(run)),
+    (run) => ({ Results: Object.values(run.counts).reduce((a, b) => a + b, 0), ...run.counts }),
+  ],
+  tookColumn(
+    (run) => run.started_at,
+    (run) => run.kind !== "import" && run.finished_at,
+  ),
+  numberColumn(
+    "Chip-hours",
+    (run) => run.chip_hours || null,
+    (hours) => hours.toFixed(2),
+  ),
+];
+
 function runsPage(query) {
-  const columns = [
-    ["Started", "short", (run) => runLink(run, minute(run.started_at))],
-    ["Outcome", "short", (run) => badge(run.state)],
-    [
-      "Run",
-      "text",
-      (run) => [
-        joined(run.kind.replace("_", " "), run.suite, run.source, run.pools.join(", ")),
-        h("br"),
-        h("small", {}, run.builds.join(", ")),
-      ],
-    ],
-    ["Results", "", (run) => box("row", tally(run))],
-    [
-      "Took",
-      "number",
-      (run) =>
-        run.finished_at && run.kind !== "import" ? duration(run.finished_at - run.started_at) : "–",
-    ],
-    ["Chip-hours", "number", (run) => (run.chip_hours ? run.chip_hours.toFixed(2) : "–")],
-  ];
   const textOf = (run) =>
     [run.id, day(run.started_at), run.source, run.cause, ...run.builds, ...run.pools].join(" ");
   return [
@@ -37,7 +62,8 @@ function runsPage(query) {
       query,
       { state: "Outcome", kind: "Kind", suite: "Suite" },
       textOf,
-      (rows) => card(counted(rows.length, "run"), null, table(columns, rows)),
+      (rows) => card(counted(rows.length, "run"), null, table(RUN_COLUMNS, rows)),
+      { timeOf: (run) => run.started_at },
     ),
   ];
 }
@@ -73,12 +99,12 @@ function resultsCard(details, query) {
       row.build,
     );
   const columns = [
-    ["Series", "text", seriesCell],
-    ["Value", "number", (row) => quantity(row.value, row.unit)],
-    ["Change", "number", (row) => change(row.change_pct)],
-    ["State", "short", (row) => badge(row.state)],
+    seriesColumn(),
+    quantityColumn("Value", (row) => row.value),
+    CHANGE_COLUMN,
+    stateColumn(),
     ["Note", "text", (row) => h("small", {}, joined(pass(row), row.reason, ...row.warnings))],
-    ["Raw", "number", samplesButton],
+    ["Raw", "control", samplesButton],
   ];
   return (
     rows.length &&
@@ -90,26 +116,51 @@ function resultsCard(details, query) {
   );
 }
 
-function comparisonsCard(comparisons) {
-  const ratio = (value) => (value == null ? "–" : `${value.toFixed(3)}×`);
-  const rows = comparisons.map((row) => ({ ...row, state: row.outcome })).sort(byUrgency);
+/** The logs of attempts that went wrong. The first is open, at its end, where the cause is. */
+function logsCard(run, logs) {
+  const view = (log, i) => {
+    const text = h("pre", { tabindex: 0 }, log.text);
+    const ontoggle = () => text.scrollTo(0, text.scrollHeight);
+    const title = joined(log.pool, log.attempt, log.member, log.file);
+    return h(
+      "details",
+      { open: i ? null : "", ontoggle },
+      h("summary", {}, title),
+      log.omitted_bytes && note(`The first ${size(log.omitted_bytes)} are left out.`),
+      text,
+    );
+  };
   return (
-    rows.length &&
-    card(
-      `${rows[0].build} against ${rows[0].against_build}`,
-      "speed of the new build over the old",
-      table(
-        [
-          ["Series", "text", (row) => seriesCell(seriesById.get(row.series_id))],
-          ["Speed", "number", (row) => ratio(row.ratio)],
-          ["Interval", "number", (row) => `${ratio(row.ratio_low)} to ${ratio(row.ratio_high)}`],
-          ["Rounds", "number", (row) => String(row.rounds)],
-          ["Outcome", "short", (row) => badge(row.state)],
-        ],
-        rows,
-        15,
-      ),
+    logs.length &&
+    card("Workers' logs", command(`raiden-perf logs ${quoted(run.id)}`), logs.map(view))
+  );
+}
+
+/** How a run ended is history, while its results are judged afresh after a decision. */
+function laterDecisions(run) {
+  const isLater = (row) =>
+    ["accept", "exclude"].includes(row.action) &&
+    (row.undone_at ?? row.created_at) >= run.finished_at;
+  return (
+    ["regressed", "suspect", "muted"].includes(run.state) &&
+    data.triage.some(isLater) &&
+    note(
+      "That is how it ended. Its results are as they are judged now, after later ",
+      link("#/decisions", "decisions"),
+      ".",
     )
+  );
+}
+
+function againstNightBefore(run) {
+  const sharesPool = (other) => String(other.pools) === String(run.pools);
+  const before = data.runs.findLast(
+    (other) => other.kind === run.kind && other.started_at < run.started_at && sharesPool(other),
+  );
+  return (
+    hasNights(run) &&
+    before &&
+    note(link(compareAddress(`night:${before.id}`, `night:${run.id}`), "Beside the night before"))
   );
 }
 
@@ -154,11 +205,14 @@ async function runPage(id, query) {
       ),
       run.cause && h("p", { class: "reason" }, run.cause),
       box("row", tally(run)),
+      laterDecisions(run),
+      againstNightBefore(run),
     ),
-    actions.length && card("Triage", null, triageTable(actions)),
+    await triageCard(null, actions),
     details
       ? [
-          comparisonsCard(details.comparisons),
+          logsCard(run, details.logs),
+          comparisonCards(details.comparisons),
           resultsCard(details, query),
           details.attempts.length &&
             card(
@@ -166,15 +220,17 @@ async function runPage(id, query) {
               null,
               table(
                 [
-                  ["Started", "short", (attempt) => minute(attempt.created_at)],
+                  timeColumn(
+                    "Started",
+                    (attempt) => attempt.created_at,
+                    (attempt) => minute(attempt.created_at),
+                  ),
                   ["Pool", "short", (attempt) => attempt.pool],
                   ["Purpose", "short", (attempt) => attempt.purpose],
-                  [
-                    "Took",
-                    "number",
-                    (attempt) =>
-                      attempt.ended_at ? duration(attempt.ended_at - attempt.created_at) : "–",
-                  ],
+                  tookColumn(
+                    (attempt) => attempt.created_at,
+                    (attempt) => attempt.ended_at,
+                  ),
                   ["Outcome", "text", (attempt) => joined(attempt.state, attempt.cause)],
                 ],
                 details.attempts,

@@ -39,10 +39,6 @@ function settingsOf(series, varied) {
   ].filter(Boolean);
 }
 
-const groups = (items, keyOf) => [
-  ...Map.groupBy(items, (item) => JSON.stringify(keyOf(item))).values(),
-];
-
 /** Lines of two points or more. Settings that follow the axis split a line only if it is ambiguous. */
 function linesAlong(axis, measured, follows = axis.follows) {
   return groups(measured, (series) => settingsOf(series, [axis.key, ...follows])).flatMap(

@@ -14,15 +14,50 @@ const NIGHTS_BEFORE_A_STEP = 10;
 const byChange = (a, b) => Math.abs(b.change_pct ?? 0) - Math.abs(a.change_pct ?? 0);
 const bySeriesUrgency = (a, b) =>
   byUrgency(a, b) || (["regressed", "suspect", "improved"].includes(a.state) ? byChange(a, b) : 0);
-const searchText = (series) => `${series.name} ${series.marks.join(" ")}`;
+const OTHER_NAMES = new Map([["torch", "pytorch"]]);
+const searchText = (series) =>
+  [series.name, ...series.marks, OTHER_NAMES.get(series.framework)].join(" ");
 
 function seriesListPage(query) {
+  const ticked = new Set();
+  const toChart = h("a");
+  let listed = [];
+  function offerChart() {
+    const chosen = ticked.size || listed.length > SYMBOLS.length ? [...ticked] : listed;
+    toChart.textContent = chosen.length
+      ? `Show ${counted(chosen.length, "series")} on one chart`
+      : "Tick series to show them on one chart";
+    if (chosen.length) toChart.href = chartAddress(chosen);
+    else toChart.removeAttribute("href");
+    toChart.className = chosen.length ? "" : "faint";
+  }
+  const tick = (series) =>
+    h("input", {
+      type: "checkbox",
+      "aria-label": `Chart ${series.name}`,
+      checked: ticked.has(series) ? "" : null,
+      onchange: () => {
+        if (!ticked.delete(series)) ticked.add(series);
+        offerChart();
+      },
+    });
+  const render = (rows) => {
+    listed = rows;
+    offerChart();
+    const columns = [...SERIES_COLUMNS, ["Chart", "control", tick]];
+    return card(counted(rows.length, "series"), toChart, table(columns, rows));
+  };
   return [
     h("h1", {}, "Series"),
-    filtered(data.series.toSorted(bySeriesUrgency), query, SERIES_FILTERS, searchText, (rows) =>
-      card(counted(rows.length, "series"), "most urgent first", table(SERIES_COLUMNS, rows)),
-    ),
+    filtered(data.series.toSorted(bySeriesUrgency), query, SERIES_FILTERS, searchText, render),
   ];
+}
+
+/** Changes the address, and has each chart of the page follow it. */
+function changeWindow(changes) {
+  remember(changes);
+  for (const each of document.querySelectorAll(".windowed"))
+    each.dispatchEvent(new Event("redraw"));
 }
 
 /** Buttons that choose how many nights `draw` gets. It starts with enough to reach `since`. */
@@ -32,19 +67,27 @@ function windowed(nights, since, draw) {
     nights.filter((night) => night.at >= since).length + NIGHTS_BEFORE_A_STEP,
   );
   const counts = [...WINDOWS.filter((count) => count < nights.length), nights.length];
-  const holder = h("div");
-  const buttons = counts.map((count) =>
-    h(
-      "button",
-      { type: "button", onclick: () => show(count) },
-      count < nights.length ? `${count} nights` : `All ${count.toLocaleString("en")}`,
-    ),
-  );
-  function show(count) {
+  const holder = h("div", { class: "windowed", onredraw: show });
+  const buttons = counts.map((count) => {
+    const isAll = count === nights.length;
+    const onclick = () => changeWindow({ nights: isAll ? "all" : String(count), zoom: null });
+    const text = isAll ? `All ${count.toLocaleString("en")}` : `${count} nights`;
+    return h("button", { type: "button", onclick }, text);
+  });
+  function show() {
+    const asked = currentQuery().get("nights");
+    // A zoomed link may be opened long after, when its nights are no longer among the last.
+    const zoomedFrom = startOfDay(zoomInAddress().range?.[0].slice(0, 10));
+    const least = Math.max(
+      asked === "all" ? Infinity : Number(asked) || needed,
+      nights.filter((night) => night.at >= zoomedFrom).length,
+    );
+    const count = counts.find((each) => each >= least) ?? nights.length;
     buttons.forEach((button, i) => button.setAttribute("aria-pressed", counts[i] === count));
+    for (const old of holder.querySelectorAll(".js-plotly-plot")) Plotly.purge(old);
     holder.replaceChildren(draw(nights.slice(-count)));
   }
-  show(counts.find((count) => count >= needed) ?? nights.length);
+  show();
   return [counts.length > 1 && h("span", { class: "row" }, buttons), holder];
 }
 
@@ -76,19 +119,24 @@ function samplesView(result) {
     ]),
     Object.keys(result.details).length &&
       h("details", {}, h("summary", {}, "How it ran"), terms("facts", flattened(result.details))),
+    countersList(result),
   ];
 }
 
 async function latestSamplesCard(series, run) {
-  const details = run && (await detailsOf(run));
-  const result = details?.results.find(
-    (each) => each.series_id === series.id && each.kind === run.kind,
-  );
+  const result = await resultOf(series, run);
   return (
     result?.samples_ns.length &&
     card("Latest samples", runLink(run, minute(run.started_at)), samplesView(result))
   );
 }
+
+const alertTriageCard = (alert, decisions) =>
+  triageCard(
+    isOpen(alert) ? { number: alert.id, incident: false } : null,
+    decisions.filter((each) => each.alert_id === alert.id),
+    `Triage of alert #${alert.id}`,
+  );
 
 async function seriesPage(name) {
   const series = seriesByName.get(name);
@@ -108,7 +156,7 @@ async function seriesPage(name) {
       ),
   );
   const value = (number) => number != null && quantity(number, series.unit);
-  const percent = (number) => number != null && `${number.toFixed(1)}%`;
+  const percent = (number) => number != null && percentage(number);
   return [
     box(
       "stack tight",
@@ -148,17 +196,14 @@ async function seriesPage(name) {
         null,
         table(
           [
-            [
-              "Alert",
-              "short",
-              (alert) => [
-                badge(alert.state),
-                ` #${alert.id} in `,
-                link(address("incidents", alert.incident_id), `incident ${alert.incident_id}`),
-              ],
-            ],
-            ["First bad night", "short", (alert) => day(alert.first_bad_at)],
-            ["Change", "number", (alert) => change(alert.change_pct)],
+            stateColumn("Alert", (alert) => [
+              badge(alert.state),
+              ` #${alert.id} in `,
+              link(address("incidents", alert.incident_id), `incident ${alert.incident_id}`),
+            ]),
+            FIRST_BAD_COLUMN,
+            timeColumn("Closed", closedAt),
+            CHANGE_COLUMN,
             ["Hop", "short", (alert) => alert.hop ?? "–"],
             ["Cause", "text", (alert) => withChanges(alert.cause, alert.software_changes)],
             ["Build", "text", buildsOf],
@@ -166,8 +211,9 @@ async function seriesPage(name) {
           own,
           5,
         ),
-        actions.length && triageTable(actions),
       ),
+    await Promise.all(own.map((alert) => alertTriageCard(alert, actions))),
+    await countersCard(series, nights),
     read && nights.length && (await hopTrendsCard(read, nights, since)),
     box(
       "columns",
@@ -179,9 +225,17 @@ async function seriesPage(name) {
           null,
           table(
             [
-              ["Measured", "short", (night) => runLink(night.run, minute(night.at))],
-              ["Value", "number", (night) => quantity(night.value, series.unit)],
-              ["State", "short", (night) => badge(night.state)],
+              timeColumn(
+                "Measured",
+                (night) => night.at,
+                (night) => runLink(night.run, minute(night.at)),
+              ),
+              quantityColumn(
+                "Value",
+                (night) => night.value,
+                () => series.unit,
+              ),
+              stateColumn(),
               ["Build", "", (night) => h("code", {}, night.build)],
             ],
             nights.toReversed(),
@@ -203,7 +257,7 @@ async function seriesPage(name) {
     siblings.length &&
       card(
         "The same case on other engines and frameworks",
-        null,
+        link(chartAddress([series, ...siblings]), "On one chart"),
         table(SERIES_COLUMNS, siblings, 12),
       ),
   ];

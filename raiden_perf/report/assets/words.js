@@ -81,6 +81,7 @@ const STATES = {
   same: ["✓", "same", "good"],
   recovered: ["✓", "recovered", "good"],
   accepted: ["=", "accepted", "plain"],
+  retired: ["–", "retired", "plain"],
   closed: ["✓", "closed", "plain"],
   withdrawn: ["–", "withdrawn", "plain"],
   excluded: ["–", "excluded", "plain"],
