@@ -1,99 +1,110 @@
-"""The detector's scores on a labelled corpus, and on series that it was not tuned on.
+"""The detector's scores on real pools, and on each with settings that were chosen without it.
 
-    python -m speed_checks.detect_scores ../shared/detection/injected
+    python -m speed_checks.detect_scores CORPUS
 
-The corpus's own score.py, in the folder above it, does the scoring. Cross-validation picks the
-grid's best settings on four fifths of the series and scores them on the rest. Stretches of one
-source share their noise, so they stay on one side. The exit status is 1 if F1 falls below 0.90.
+CORPUS has the folders `steady` and `injected`, which docs/detection.md describes, and its scorer,
+score_pools.py, in the folder above it. Each pool in turn is left out: the others choose the grid's
+settings that find the most within the allowed false incidents, and the pool is judged with those.
 """
 
 import argparse
+import csv
 import importlib
 import itertools
-import random
 import sys
+import tempfile
+from collections import defaultdict
 from pathlib import Path
-from statistics import fmean
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
+from raiden_perf.importers.backtest_files import read_directions, read_groups, read_series
 from raiden_perf.model.limits import SeriesLimits
-from raiden_perf.regression import detector
-from raiden_perf.regression.backtest import replay
+from raiden_perf.regression import steps
+from raiden_perf.regression.backtest import History, replay_pool
+from raiden_perf.regression.detector import Detector
 from raiden_perf.regression.memory import Night
 
-FOLDS = 5
-SHUFFLES = 20
-TARGET = 0.90
+MOST_FALSE_PER_100_NIGHTS = 1.6
+FOLDERS = ("steady", "injected")
 
 
 class Settings(NamedTuple):
-    """The limit and the constants that move the scores most."""
+    """The limit and the constant that move the scores most."""
 
     step_evidence: float
-    alert_doubt: int
-    window_nights: int
+    usual_share: float
 
 
-GRID = [Settings(*each) for each in itertools.product((7, 9, 11), (5, 10), (45, 60, 80))]
+class Tally(NamedTuple):
+    false_per_100_nights: float
+    found_pct: float
+    median_delay: float
 
 
-def alerts_of(score: Any, corpus: Any, limits: SeriesLimits) -> list[Any]:
-    alerts = []
-    for name, values in corpus.values.items():
-        judge = detector.Detector(limits, higher_is_better=corpus.higher_is_better[name])
-        nights = ((Night(*each), None) for each in enumerate(values.tolist()))
-        alerts += [score.Alert(name, each.raised, each.first_bad) for each in replay(judge, nights)]
-    return alerts
+GRID = [Settings(*each) for each in itertools.product((8, 9, 10), (0.8, 0.9))]
+#: By folder and pool, the rows `series,raised_at,change_at`.
+Alerts = dict[tuple[str, str], list[tuple[str, int, int]]]
 
 
-def alerts_with(score: Any, corpus: Any, settings: Settings) -> list[Any]:
-    with (
-        patch.object(detector, "_ALERT_DOUBT", settings.alert_doubt),
-        patch.object(detector, "WINDOW_NIGHTS", settings.window_nights),
-    ):
-        return alerts_of(score, corpus, SeriesLimits(step_evidence=settings.step_evidence))
+def alerts_with(corpus: Path, settings: Settings) -> Alerts:
+    limits, found = SeriesLimits(step_evidence=settings.step_evidence), {}
+    for name in FOLDERS:
+        better = read_directions(corpus / name / "directions.csv")
+        places = read_groups(corpus / name / "groups.csv.gz")
+        pools: dict[str, dict[str, History]] = defaultdict(dict)
+        for series, points in read_series(corpus / name / "series.csv.gz").items():
+            pools[places[series].pool][series] = History(
+                Detector(limits, higher_is_better=better[series] == "higher"),
+                places[series].group,
+                [(Night(index, point.value), None) for index, point in points.items()],
+                {index: point.night or 0 for index, point in points.items()},
+            )
+        for pool, histories in pools.items():
+            with patch.object(steps, "_USUAL_SHARE", settings.usual_share):
+                raised = replay_pool(histories)
+            found[name, pool] = [(s, a.raised, a.first_bad) for s in raised for a in raised[s]]
+    return found
 
 
-def f1_on(score: Any, corpus: Any, alerts: list[Any], names: set[str]) -> float:
-    fields = (corpus.values, corpus.higher_is_better, corpus.labels)
-    part = score.Corpus(*({name: field[name] for name in names} for field in fields))
-    return float(score.score(part, [alert for alert in alerts if alert.series in names]).f1)
+def tally(scorer: Any, corpus: Path, alerts: Alerts, pools: set[str]) -> Tally:
+    """The corpus's own scorer, shown these pools alone."""
+    read = scorer.rows
+    with tempfile.TemporaryDirectory() as folder:
+        for name in FOLDERS:
+            with Path(folder, name).open("w", newline="", encoding="utf-8") as file:
+                rows = [row for pool in pools for row in alerts[name, pool]]
+                csv.writer(file).writerows([("series", "raised_at", "change_at"), *rows])
+        with patch.object(
+            scorer, "rows", lambda path: [r for r in read(path) if r.get("pool") in (None, *pools)]
+        ):
+            found = scorer.score(corpus, *(Path(folder, name) for name in FOLDERS))
+    return Tally(*list(found.values())[:3])
 
 
-def held_out_f1(score: Any, corpus: Any, tried: list[list[Any]], seed: int) -> float:
-    """F1 over all series, each judged with the settings that were best without it."""
-    sources = sorted({name.partition("@")[0] for name in corpus.values})
-    random.Random(seed).shuffle(sources)
-    held_out = []
-    for fold in range(FOLDS):
-        left_out = set(sources[fold::FOLDS])
-        training = {name for name in corpus.values if name.partition("@")[0] not in left_out}
-        scores = [f1_on(score, corpus, alerts, training) for alerts in tried]
-        best = tried[scores.index(max(scores))]
-        held_out += [alert for alert in best if alert.series not in training]
-    return float(score.score(corpus, held_out).f1)
-
-
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
-    folder = parser.parse_args().corpus.resolve()
+    corpus = parser.parse_args().corpus.resolve()
     sys.dont_write_bytecode = True
-    sys.path.insert(0, str(folder.parent))
-    score = importlib.import_module("score")
-    corpus = score.load_corpus(folder)
-    print(
-        "defaults:", score.describe(score.score(corpus, alerts_of(score, corpus, SeriesLimits())))
-    )
-    tried = [alerts_with(score, corpus, settings) for settings in GRID]
-    everywhere = sorted(score.score(corpus, alerts).f1 for alerts in tried)
-    print(f"F1 of the grid's {len(GRID)} settings: {everywhere[0]:.3f} to {everywhere[-1]:.3f}")
-    found = [held_out_f1(score, corpus, tried, seed) for seed in range(SHUFFLES)]
-    spread = f"{min(found):.3f} to {max(found):.3f}"
-    print(f"held-out F1: {fmean(found):.3f} ({spread} over {SHUFFLES} shuffles of {FOLDS} folds)")
-    return int(fmean(found) < TARGET)
+    sys.path.insert(0, str(corpus.parent))
+    scorer = importlib.import_module("score_pools")
+    tried = {settings: alerts_with(corpus, settings) for settings in GRID}
+    pools = {pool for _, pool in tried[GRID[0]]}
+    for settings, alerts in tried.items():
+        print(settings, tally(scorer, corpus, alerts, pools), flush=True)
+    held_out: Alerts = {}
+    for pool in sorted(pools):
+        scores = {each: tally(scorer, corpus, tried[each], pools - {pool}) for each in GRID}
+        ranks = {
+            each: (max(s.false_per_100_nights, MOST_FALSE_PER_100_NIGHTS), -s.found_pct)
+            for each, s in scores.items()
+        }
+        best = min(ranks, key=ranks.__getitem__)
+        print(f"without {pool}: {best}", flush=True)
+        held_out |= {(name, pool): tried[best][name, pool] for name in FOLDERS}
+    print("each pool left out:", tally(scorer, corpus, held_out, pools))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

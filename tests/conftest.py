@@ -18,3 +18,12 @@ def home(tmp_path, monkeypatch):
     """Each test's own state folder."""
     monkeypatch.setenv("RAIDEN_PERF_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Other people's data is not in the repository, so say which checks went without it."""
+    skipped = terminalreporter.stats.get("skipped", [])
+    if lacking := [each.nodeid for each in skipped if "../shared" in str(each.longrepr)]:
+        terminalreporter.section(f"NOT CHECKED, for want of outside data: {len(lacking)}", red=True)
+        for name in sorted({name.partition("[")[0] for name in lacking}):
+            terminalreporter.line(name)

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from raiden_perf.analysis.causes import find_cause
 from raiden_perf.analysis.transfers import NightsOfRun, explain_transfer
+from raiden_perf.regression.backtest import TOGETHER_NIGHTS
 from raiden_perf.regression.counters import moved_since
 from raiden_perf.regression.hops import hops_of, own_hop
 from raiden_perf.regression.scale import median
@@ -30,8 +31,6 @@ from raiden_perf.store.verdict_rows import JudgedNight
 
 _GOOD_NIGHTS = 10
 _KNOWN_CAUSES = ("build", "dependency", "environment")
-#: Noise blurs a first bad night, so alerts that began this close together are one incident.
-_TOGETHER_NIGHTS = 2.5
 
 
 def explain_alerts(connection: sa.Connection, ending_run: str | None = None) -> None:
@@ -100,7 +99,7 @@ def _incident_for(connection: sa.Connection, alert: AlertRow, nights: Sequence[J
                 return other.incident_id
     times = sorted(night.measured_at.timestamp() for night in nights)
     night_s = median([later - earlier for earlier, later in pairwise(times)] or [0])
-    reach = timedelta(seconds=_TOGETHER_NIGHTS * night_s)
+    reach = timedelta(seconds=TOGETHER_NIGHTS * night_s)
     near = incidents_between(
         connection, alert.pool, alert.first_bad_at - reach, alert.first_bad_at + reach
     )

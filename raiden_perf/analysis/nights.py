@@ -16,10 +16,11 @@ from pydantic import TypeAdapter
 
 from raiden_perf.analysis.alerts import AlertLife, record_alerts
 from raiden_perf.analysis.incidents import explain_alerts
+from raiden_perf.analysis.shifts import number_runs, record_shifts
 from raiden_perf.model.limits import Limits, SeriesLimits
-from raiden_perf.regression.backtest import Raised, replay
+from raiden_perf.regression.backtest import History, Raised, replay_pool
 from raiden_perf.regression.detector import Detector, Rerun
-from raiden_perf.regression.memory import MEMORY_VERSION, Memory, Night
+from raiden_perf.regression.memory import MEMORY_VERSION, RULES_VERSION, Memory, Night
 from raiden_perf.regression.verdicts import Judgement, sentence
 from raiden_perf.store import Store, verdicts
 from raiden_perf.store.alerts import read_alerts
@@ -51,7 +52,8 @@ def judge_series(store: Store, limits: Limits, chosen: Sequence[SeriesRow]) -> i
     judged = 0
     for pool, group in groupby(chosen, key=lambda row: row.pool):
         rows = list(group)
-        with store.read() as connection:
+        with store.write() as connection:
+            record_shifts(connection, pool)
             known = references(connection, pool)
         for start in range(0, len(rows), _BATCH_SERIES):
             with store.write() as connection:
@@ -64,22 +66,27 @@ def judge_series(store: Store, limits: Limits, chosen: Sequence[SeriesRow]) -> i
 
 def backtest_stored(
     store: Store, limits: Limits
-) -> Iterator[tuple[str, dict[int, datetime], list[Raised]]]:
-    """Each series' name, its nights' times, and the alerts that these limits would have raised."""
+) -> Iterator[tuple[dict[int, datetime], dict[str, list[Raised]]]]:
+    """For each pool, its values' times, and the alerts that these limits would have raised."""
     with store.read() as connection:
         everything = verdicts.series_in(connection, None, None)
         for pool, group in groupby(everything, key=lambda row: row.pool):
             known = references(connection, pool)
-            for series in group:
+            past = {series: verdicts.read_history(connection, series.id) for series in group}
+            values = [night for nights in past.values() for night in nights]
+            runs = number_runs(values)
+            numbers = {night.id: runs[night.run_id] for night in values}
+            histories = {}
+            for series, nights in past.items():
                 own = _limits_of(limits, series.name, known.get(series.id, Reference()))
                 detector = Detector(own, higher_is_better=series.better == "higher")
-                nights = verdicts.read_history(connection, series.id)
-                alerts = replay(detector, ((_night(n), _rerun(n)) for n in nights))
-                yield series.name, {night.id: night.measured_at for night in nights}, alerts
+                judged = [(_night(night), _rerun(night)) for night in nights]
+                histories[series.name] = History(detector, series.benchmark, judged, numbers)
+            yield {night.id: night.measured_at for night in values}, replay_pool(histories)
 
 
 def _night(night: Value) -> Night:
-    return Night(night.id, night.value, night.build)
+    return Night(night.id, night.value, night.build, night.peer_shift)
 
 
 def _rerun(night: PastValue) -> Rerun | None:
@@ -88,7 +95,9 @@ def _rerun(night: PastValue) -> Rerun | None:
     found = (night.against_id, night.against_build or "", night.ratio, night.ratio_low)
     if night.proved_slower:
         return Rerun("build", *found)
-    return Rerun("noise" if night.cause == "noise" else "unknown", *found)
+    if night.cause == "noise":
+        return Rerun("noise", *found)
+    return Rerun("unknown", *found, repeated=night.cause != "unknown")
 
 
 def _limits_of(limits: Limits, name: str, reference: Reference) -> SeriesLimits:
@@ -104,7 +113,9 @@ class _Pass:
 
     def __init__(self, series: SeriesRow, limits: SeriesLimits, reference: Reference) -> None:
         self._series, self._limits, self._provisional = series, limits, reference.provisional
-        settings = (MEMORY_VERSION, series.better, limits.model_dump(), reference.provisional)
+        # `alerts` is newer than some stored digests, which its default must not outdate.
+        chosen = limits.model_dump(exclude={"alerts"} if limits.alerts else None)
+        settings = (MEMORY_VERSION, series.better, chosen, reference.provisional)
         self.settings = hashlib.sha256(repr(settings).encode()).hexdigest()[:24]
         self._detector = self._start(Memory())
         self._judged_through: datetime | None = None
@@ -115,14 +126,14 @@ class _Pass:
         self._detector = self._start(_MEMORY.validate_python(state.memory))
         self.lives = {alert.first_bad: AlertLife(alert) for alert in self._detector.memory.alerts}
         for night in nights:
-            self._observe(night, None)
+            self._observe(night, None, RULES_VERSION)
 
     def start_afresh(self, connection: sa.Connection) -> None:
         nights = verdicts.read_history(connection, self._series.id)
         pending = acceptances(connection, self._series.id)
         times = {night.id: night.measured_at for night in nights}
         for night, following in zip(nights, [*nights[1:], None], strict=False):
-            self._observe(night, _rerun(night))
+            self._observe(night, _rerun(night), night.rules_version or 1)
             while pending and (following is None or following.measured_at > pending[0].until):
                 raised_at = pending.pop(0).raised_at
                 alerts = self._detector.memory.alerts
@@ -140,8 +151,8 @@ class _Pass:
             provisional=self._provisional,
         )
 
-    def _observe(self, night: Value, rerun: Rerun | None) -> None:
-        outcome = self._detector.observe(_night(night), rerun)
+    def _observe(self, night: Value, rerun: Rerun | None, rules: int) -> None:
+        outcome = self._detector.observe(_night(night), rerun, rules)
         self._judged_through = night.measured_at
         self._keep(night, outcome.judgement)
         for alert in outcome.recovered:
@@ -180,7 +191,7 @@ def _judge_batch(
 ) -> int:
     ids = [series.id for series in batch]
     states = verdicts.read_states(connection, ids)
-    unjudged = verdicts.take_unjudged(connection, ids)
+    unjudged = verdicts.take_unjudged(connection, ids, RULES_VERSION)
     still_open = read_alerts(connection, series_ids=ids, state="open")
     verdict_rows: list[dict[str, Any]] = []
     new_states = []

@@ -136,8 +136,10 @@ def record_confirmations(store: Store, limits: Limits, findings: Sequence[Confir
 
 
 def _may_change_verdict(finding: Confirmation) -> bool:
+    """A refuted drop is no evidence on later nights, and a repeated one may be a collapse."""
     may_clear_alert = finding.cause == "noise" and finding.suspect.verdict == "regressed"
-    return finding.proved_slower or may_clear_alert
+    is_settled_drop = finding.suspect.dropped and finding.cause != "unknown"
+    return finding.proved_slower or may_clear_alert or is_settled_drop
 
 
 def _expected(night: JudgedNight) -> float:

@@ -1,9 +1,10 @@
-"""The files of `backtest`: series as `series,index,value`, and `series,better`."""
+"""The files of `backtest`: the series with their values, their directions and their groups."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from raiden_perf.errors import UsageError
 from raiden_perf.importers.csv.numbers import possible_marks, split_quantity, stand_in, to_float
@@ -12,15 +13,27 @@ from raiden_perf.importers.source import BadInputError, DecimalMark, excerpt, fi
 from raiden_perf.importers.text import MAX_TEXT_CHARS, checked, open_text
 from raiden_perf.model.results import Better
 
-_HEADINGS = ("series", "index", "value", "better")
+_HEADINGS = ("series", "index", "value", "night", "better", "pool", "group")
 
 
-def read_series(path: Path) -> dict[str, dict[int, float]]:
+class Point(NamedTuple):
+    value: float
+    #: None in a file without that column.
+    night: int | None
+
+
+class Place(NamedTuple):
+    pool: str = ""
+    group: str = ""
+
+
+def read_series(path: Path) -> dict[str, dict[int, Point]]:
     """Each series' values by index, in order. A row without a number is a gap.
 
-    Without a `series` column the file is one series, and without `index` the rows are in order.
+    Without a `series` column the file is one series, and without `index` the night is the
+    index, or the rows are in order.
     """
-    found: dict[str, dict[int, float | None]] = defaultdict(dict)
+    found: dict[str, dict[int, Point | None]] = defaultdict(dict)
     with _open_table(path) as table:
         rows = list(_records(table, required=("value",)))
         mark = _decimal_mark(rows, table.separator)
@@ -29,14 +42,35 @@ def read_series(path: Path) -> dict[str, dict[int, float]]:
             if not name:
                 raise BadInputError("the series has no name", line)
             values = found[name]
-            index = _index(cells["index"], line) if "index" in cells else len(values)
+            key = next((heading for heading in ("index", "night") if heading in cells), None)
+            index = _whole(cells, key, line) if key else len(values)
             if index in values:
-                raise BadInputError(f"{excerpt(name)} has the index {index} twice", line)
-            values[index] = _value(cells["value"], mark, line)
-    return {
-        name: {index: value for index, value in sorted(values.items()) if value is not None}
-        for name, values in found.items()
-    }
+                raise BadInputError(f"{excerpt(name)} has the {key} {index} twice", line)
+            value = _value(cells["value"], mark, line)
+            is_dated = "night" in cells and value is not None
+            night = _whole(cells, "night", line) if is_dated else None
+            values[index] = None if value is None else Point(value, night)
+        series = {
+            name: {index: point for index, point in sorted(values.items()) if point}
+            for name, values in found.items()
+        }
+        for name, points in series.items():
+            nights = [point.night for point in points.values() if point.night is not None]
+            if nights != sorted(nights):
+                raise BadInputError(f"the nights of {excerpt(name)} fall while its index rises")
+    return series
+
+
+def read_groups(path: Path) -> dict[str, Place]:
+    found: dict[str, Place] = {}
+    with _open_table(path) as table:
+        if not {"pool", "group"} & {heading.lower() for heading in table.headings}:
+            raise BadInputError("it needs a column 'pool' or 'group'", table.header_line)
+        for line, cells in _records(table, required=("series",)):
+            place = Place(cells.get("pool", ""), cells.get("group", ""))
+            if found.setdefault(cells["series"], place) != place:
+                raise BadInputError(f"{excerpt(cells['series'])} is in two places", line)
+    return found
 
 
 def read_directions(path: Path) -> dict[str, Better]:
@@ -71,7 +105,9 @@ def _records(table: Table, required: tuple[str, ...]) -> Iterator[tuple[int, dic
             present = excerpt(", ".join(table.headings))
             raise BadInputError(f"it needs one column '{name}' among {present}", table.header_line)
     # A column of names under another heading would have its series read as one.
-    if "series" not in headings and (other := set(headings) - {*_HEADINGS, ""}):
+    if "series" not in headings and (
+        other := set(headings) - {"index", "value", "night", "better", ""}
+    ):
         problem = f"it has a column {excerpt(min(other))} but none named 'series'"
         raise BadInputError(problem, table.header_line)
     for line, cells in table.rows():
@@ -94,10 +130,11 @@ def _decimal_mark(rows: list[tuple[int, dict[str, str]]], separator: str) -> Dec
     return "point"
 
 
-def _index(cell: str, line: int) -> int:
+def _whole(cells: dict[str, str], heading: str, line: int) -> int:
+    cell = cells[heading]
     digits = cell.removesuffix(".0")
     if not (digits.isascii() and digits.isdigit() and len(digits) <= 19):
-        raise BadInputError(f"the index {excerpt(cell)} is not a whole number", line)
+        raise BadInputError(f"the {heading} {excerpt(cell)} is not a whole number", line)
     return int(digits)
 
 

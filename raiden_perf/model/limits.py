@@ -31,6 +31,8 @@ class SeriesLimits(Model):
     collapse_pct: float = Field(default=60.0, gt=0, le=100)
     #: Worst acceptable value, in base units: a maximum where lower is better.
     floor: float | None = None
+    #: False stores and shows the series, but never reruns it or opens an alert.
+    alerts: bool = True
 
 
 class Override(SeriesLimits):

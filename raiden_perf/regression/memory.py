@@ -1,14 +1,17 @@
 """All that the detector remembers of a series. Its size is bounded, whatever the history."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from raiden_perf.regression.verdicts import AlertKind
 
 WINDOW_NIGHTS = 60
 FEWEST_BEFORE_STEP = 5
-#: Raise this when the memory's shape or meaning changes: stored series are then judged afresh.
+#: Raise this when a stored memory cannot carry on: its series is then judged afresh.
 MEMORY_VERSION = 1
+#: A night keeps the rules that first judged it, so that an upgrade rewrites no alert that people
+#: have been told of or have decided on. Version 1 is release 0.1.0's.
+RULES_VERSION = 2
 
 
 class Night(NamedTuple):
@@ -17,6 +20,8 @@ class Night(NamedTuple):
     id: int
     value: float
     build: str = ""
+    #: The loss that its peers had in common, if it had any.
+    shift: float | None = None
 
 
 @dataclass(slots=True)
@@ -35,6 +40,8 @@ class Alert:
     before: list[Night]
     #: For an alert that a rerun opened, the build that was faster.
     good_build: str = ""
+    #: Where the loss showed, which is where its recovery must show.
+    found_in: Literal["levels", "own_levels", "distribution"] = "levels"
 
 
 @dataclass(slots=True)
@@ -47,6 +54,10 @@ class Memory:
     fewest_before_step: int = FEWEST_BEFORE_STEP
     #: Sizes of the latest moves between nights. Noise outlives a change of level.
     moves: list[float] = field(default_factory=list)
+    #: The same moves with their signs, each with that of the shift.
+    shared_moves: list[tuple[float, float]] = field(default_factory=list)
+    #: The latest levels, whatever their regime.
+    recent: list[float] = field(default_factory=list)
     #: The best running median of this regime, from which drift is measured.
     best: Night | None = None
     #: Open alerts, oldest first.

@@ -54,6 +54,13 @@ def median(values: Sequence[float]) -> float:
     return ordered[(len(ordered) - 1) // 2] / 2 + ordered[len(ordered) // 2] / 2
 
 
+def quantile(values: Sequence[float], share: float) -> float:
+    ordered = sorted(values)
+    below, part = divmod(share * (len(ordered) - 1), 1)
+    low, high = ordered[int(below)], ordered[math.ceil(below + part)]
+    return low + part * (high - low)
+
+
 def midmean(values: Sequence[float]) -> float:
     """The mean of the middle half: it ignores spikes, and is steadier than the median."""
     cut = (len(values) + 1) // 4

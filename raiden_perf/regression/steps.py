@@ -10,7 +10,7 @@ from statistics import linear_regression
 from typing import NamedTuple
 
 from raiden_perf.regression.memory import FEWEST_BEFORE_STEP
-from raiden_perf.regression.scale import loss_of, midmean, sigma_of_distances
+from raiden_perf.regression.scale import loss_of, midmean, quantile, sigma_of_distances
 
 LOOK_BACK_NIGHTS = 20
 # Early in a regime, a smaller loss is more likely the end of the step that began it.
@@ -19,6 +19,11 @@ _EARLY_LOSS = loss_of(10)
 # has a heavy tail.
 _FREEDOM_SLOW = 4
 _FREEDOM_FAST = 30
+#: A step must be worse than this share of the nights before it.
+_USUAL_SHARE = 0.9
+#: And this share of its loss must lie beyond any level that those held for so many nights in a row.
+_NEW_SHARE = 0.25
+_SPELL_NIGHTS = 3
 
 
 class LevelShift(NamedTuple):
@@ -82,9 +87,25 @@ def likeliest_step(
     return step._replace(evidence=step.evidence + support)
 
 
+def stands_out(
+    levels: Sequence[float], nights: int, last: int, loss: float, margin: float = 0
+) -> bool:
+    """Say whether a step's `last` nights are worse than nearly all of those just before it.
+
+    Real noise comes in spells, so a few nights like some recent ones are no news.
+    """
+    before = levels[:-nights][-LOOK_BACK_NIGHTS:]
+    if not before:
+        return True
+    after = levels[-nights:]
+    spells = [min(before[i : i + _SPELL_NIGHTS]) for i in range(len(before) - _SPELL_NIGHTS + 1)]
+    is_new_level = not spells or midmean(after) - max(spells) >= _NEW_SHARE * loss
+    return is_new_level and min(after[-last:]) > quantile(before, _USUAL_SHARE) + margin
+
+
 def smallest_step(sigma: float, *, nights: int, nights_before: int, needed: float) -> float:
     """The smallest loss that gathers the needed evidence in so many nights."""
-    per_night = needed / _discount(nights, nights_before) / nights
+    per_night = needed / discount(nights, nights_before) / nights
     exponent = min(2 * per_night / (_FREEDOM_SLOW + 1), 50)
     return sigma * math.sqrt(_FREEDOM_SLOW * math.expm1(exponent))
 
@@ -106,7 +127,7 @@ def _weigh(
     # A shorter start is an alert's own. Discounted further, any drop from it would become the
     # baseline before it had the evidence.
     nights_before = max(len(levels) - nights, FEWEST_BEFORE_STEP)
-    return LevelShift(nights, old, new, _discount(nights, nights_before) * found)
+    return LevelShift(nights, old, new, discount(nights, nights_before) * found)
 
 
 def _misfit(levels: Iterable[float], centre: float, sigma: float) -> float:
@@ -122,6 +143,6 @@ def _misfit(levels: Iterable[float], centre: float, sigma: float) -> float:
     return ((_FREEDOM_SLOW + 1) * slow + (_FREEDOM_FAST + 1) * fast) / 2
 
 
-def _discount(nights: int, nights_before: int) -> float:
+def discount(nights: int, nights_before: int) -> float:
     """A baseline of few nights is itself uncertain, and takes its share of the evidence."""
     return nights_before / (nights_before + nights)

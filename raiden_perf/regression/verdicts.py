@@ -6,7 +6,7 @@ from typing import Literal
 from raiden_perf.model.limits import NOISY_PCT
 from raiden_perf.model.words import counted
 
-Verdict = Literal["no_baseline", "ok", "improved", "suspect", "regressed"]
+Verdict = Literal["no_baseline", "ok", "improved", "suspect", "regressed", "watched"]
 AlertKind = Literal["step", "drift", "collapse", "floor", "rerun"]
 
 
@@ -33,6 +33,8 @@ class Judgement:
     recovering: bool = False
     #: Someone accepted this night's level as the new baseline.
     accepted: bool = False
+    #: The baseline is the one for hosts as fast as tonight's.
+    for_hosts: bool = False
 
 
 _WHY_REGRESSED: dict[AlertKind, str] = {
@@ -54,9 +56,15 @@ def _describe_change(change_pct: float | None) -> str:
 def sentence(judgement: Judgement) -> str:
     """Say a verdict and its reasons."""
     verdict, change = judgement.verdict, _describe_change(judgement.change_pct)
-    nights = counted(judgement.nights_used, "night")
+    adjusted = ", adjusted for tonight's hosts" * judgement.for_hosts
+    nights = counted(judgement.nights_used, "night") + adjusted
     if judgement.accepted:
         return "OK: this level was accepted as the new baseline."
+    if verdict == "watched":
+        position = (
+            f"{change} the median of {nights}" if judgement.nights_used else "no baseline yet"
+        )
+        return f"Watched without alerts: {position}."
     if judgement.provisional:
         opening = "Suspect" if verdict == "suspect" else "No baseline of its own yet"
         return f"{opening}: {change} a provisional, imported baseline."

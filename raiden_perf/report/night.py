@@ -18,7 +18,7 @@ from raiden_perf.store.runs import get_run, problems, verifies
 #: What a measurement can be, the most urgent first.
 STATES = (
     *("corrupt", "failed", "missing", "unverified", "regressed", "suspect", "unjudged"),
-    *("noisy", "no_baseline", "improved", "ok", "excluded", "unsupported"),
+    *("noisy", "no_baseline", "improved", "ok", "watched", "excluded", "unsupported"),
 )
 #: The mark of a benchmark that cannot check the work that it times.
 NOT_VERIFIED = "not verified"

@@ -15,6 +15,7 @@ class SeriesRow:
     name: str
     pool: str
     better: Better
+    benchmark: str
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Value:
     measured_at: datetime
     value: float
     build: str
+    peer_shift: float | None
 
 
 @dataclass(slots=True)
@@ -46,8 +48,11 @@ class NewValue(Value):
 
 @dataclass(slots=True)
 class PastValue(Value):
-    """The rest is None for a night that was not rerun."""
+    """From `cause` on it is None for a night that was not rerun."""
 
+    run_id: str
+    #: None for a night that release 0.1.0 judged.
+    rules_version: int | None
     cause: Cause | None
     proved_slower: bool | None
     against_id: int | None

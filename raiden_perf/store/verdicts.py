@@ -74,7 +74,7 @@ def forget_states(connection: sa.Connection, series_ids: Iterable[int]) -> None:
 
 
 def take_unjudged(
-    connection: sa.Connection, series_ids: Collection[int]
+    connection: sa.Connection, series_ids: Collection[int], rules_version: int
 ) -> dict[int, list[NewValue]]:
     """Each series' new measurements, oldest first, which are marked as judged from now on."""
     is_new = sa.and_(UNJUDGED, measurements.c.series_id.in_(series_ids))
@@ -90,7 +90,8 @@ def take_unjudged(
     ):
         found[row.series_id].append(row)
     if found:
-        connection.execute(measurements.update().where(is_new).values(judged=True))
+        taken = {"judged": True, "rules_version": rules_version}
+        connection.execute(measurements.update().where(is_new).values(taken))
     return found
 
 

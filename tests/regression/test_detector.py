@@ -111,7 +111,37 @@ def test_a_drift_too_slow_for_any_window_is_found():
 
 
 def test_a_collapse_is_regressed_at_once_and_one_normal_night_closes_it():
-    assert alerts(noisy((300, 10), (100, 1), (300, 1), sigma=0.05)) == [("collapse", 10, 10, 11)]
+    assert alerts(noisy((300, 10), (100, 1), (300, 1))) == [("collapse", 10, 10, 11)]
+
+
+def test_a_collapse_in_a_restless_series_needs_a_second_night():
+    assert alerts(noisy((300, 10), (100, 1), (300, 3), sigma=0.05)) == []
+    assert alerts(noisy((300, 10), (100, 2), sigma=0.05)) == [("collapse", 10, 11, None)]
+
+
+def test_a_spell_like_a_recent_one_is_no_step_but_a_worse_one_is():
+    past = [(100, 30), (90, 2), (100, 4), (90, 2), (100, 6)]
+    assert alerts(noisy(*past, (91, 4), (100, 5), sigma=0.004)) == []
+    assert alerts(noisy(*past, (80, 3), sigma=0.004)) == [("step", 44, 46, None)]
+
+
+@pytest.mark.parametrize("bad", [95, 90, 70])
+def test_a_regression_that_comes_back_is_found_again(bad):
+    first, second = alerts(noisy((100, 30), (bad, 6), (100, 6), (bad, 12), sigma=0.007))
+    assert (first[1], second[1], second[3]) == (30, 42, None)
+
+
+def test_a_loss_that_a_series_spikes_would_hide_is_found():
+    usual = [(100, 2), (60, 1)]
+    [(kind, first_bad, _, _)] = alerts(noisy(*usual * 14, *[(x * 0.85, n) for x, n in usual] * 4))
+    assert (kind, first_bad) == ("step", 42)
+
+
+def test_a_watched_series_follows_its_level_and_never_alerts():
+    found = judged(noisy((100, 20), (80, 10), (10, 1)), alerts=False, floor=90)
+    assert {(each.verdict, each.missed) for each in found} == {("watched", None)}
+    assert sentence(found[20]).startswith("Watched without alerts: 19.0% below")
+    assert found[29].baseline == pytest.approx(80, rel=0.02)
 
 
 def test_a_collapse_that_a_rerun_does_not_repeat_stays_suspect():
@@ -142,7 +172,8 @@ def test_good_nights_under_an_open_alert_say_that_they_count_towards_closing_it(
 def test_zeros_are_values_like_any_other():
     assert set(verdicts([0.0] * 30)[5:]) == {"ok"}
     assert verdicts([5.0] * 10 + [0.0])[-1] == "regressed"
-    assert verdicts([0.0] * 10 + [3.0], higher=False)[-1] == "regressed"
+    assert verdicts([0.0] * 10 + [0.001, 0.0], higher=False)[-2:] == ["suspect", "ok"]
+    assert alerts([0.0] * 10 + [3.0] * 3, higher=False) == [("step", 10, 12, None)]
     assert alerts([-10.0] * 20 + [-12.0] * 3) == [("step", 20, 22, None)]
 
 
