@@ -3,14 +3,16 @@
     .venv/bin/python -m speed_checks.timed_nshare [FLAGS OF `raiden-perf nightly`]
 
 It runs a first night with no configuration, in a state folder of its own. Only the stored samples
-count as timed: warm-ups do not.
+count towards the target. The warm-ups' times are not stored, so they are estimated.
 """
 
 import os
 import subprocess
 import sys
 import tempfile
-from collections import Counter
+from collections import defaultdict
+from statistics import median
+from typing import Any
 
 from raiden_perf.store import Store, open_store
 from raiden_perf.store.operations import Attempt, LeaseRecord
@@ -30,15 +32,20 @@ def report(store: Store) -> float:
     workers_s = sum(
         (each.ended_at - each.created_at).total_seconds() for each in attempts if each.ended_at
     )
-    timed_ns: Counter[str] = Counter()
+    sampled_s: dict[str, float] = defaultdict(float)
+    warmups_s = 0.0
     # A latency and a bandwidth may be of the same calls.
-    for name, samples_ns in {(f"{r.benchmark} {r.framework}", r.samples_ns) for r in results}:
-        timed_ns[name] += sum(samples_ns)
-    for name, total_ns in sorted(timed_ns.items()):
-        print(f"{name:20}{total_ns / 1e9:7.1f} s timed")
-    share = timed_ns.total() / 1e9 / lease_s
-    print(f"{'workers':20}{workers_s:7.1f} s\n{'lease':20}{lease_s:7.1f} s")
-    print(f"Timed calls take {share:.1%} of the lease; the target is {TARGET:.1%}")
+    for result in {each.samples_ns: each for each in results if each.samples_ns}.values():
+        details: dict[str, Any] = result.details
+        sampled_s[f"{result.benchmark} {result.framework}"] += sum(result.samples_ns) / 1e9
+        warmups = details.get("warmups", 0) * len(details.get("slice_values", [result.value]))
+        warmups_s += warmups * median(result.samples_ns) / 1e9
+    rows = {**dict(sorted(sampled_s.items())), "warm-ups, about": warmups_s}
+    for name, seconds in (rows | {"the workers": workers_s, "the lease": lease_s}).items():
+        print(f"{name:20}{seconds:7.1f} s")
+    share = sum(sampled_s.values()) / lease_s
+    print(f"Samples take {share:.1%} of the lease; the target is {TARGET:.1%}")
+    print(f"With the warm-ups it is about {share + warmups_s / lease_s:.1%}")
     return share
 
 
