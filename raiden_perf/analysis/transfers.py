@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import chain
 
-from raiden_perf.model.hops import Hop
+from raiden_perf.model.hops import ROLE_OF_HOP, Hop
+from raiden_perf.model.naming import tpu_devices
 from raiden_perf.regression import hops
 from raiden_perf.regression.hops import HopEvidence, Shift
 from raiden_perf.store.alerts import AlertRow
@@ -46,7 +47,9 @@ def explain_transfer(
 
     def witnesses(hop: Hop, *, same_engine: bool) -> list[Shift]:
         chosen = (e for e in alone[hop].values() if (e[0].engine == alert.engine) == same_engine)
-        return [found for each in chosen if (found := shift(_costs(each)))]
+        # torch's copies are of all the chips at once, and its read is of one.
+        devices = tpu_devices(own[0].hardware) if hop in ROLE_OF_HOP else None
+        return [found for each in chosen if (found := shift(_costs(each, devices)))]
 
     whole = shift(_costs(own))
     if whole is None:
@@ -62,8 +65,12 @@ def explain_transfer(
     return hops.blame(whole, evidence)
 
 
-def _costs(nights: Sequence[JudgedNight]) -> list[tuple[str, float]]:
-    return [(night.run_id, 1 / night.value) for night in nights]
+def _costs(nights: Sequence[JudgedNight], devices: int | None = None) -> list[tuple[str, float]]:
+    """Seconds a byte; with `devices`, as they would be on that many."""
+    return [
+        (night.run_id, (tpu_devices(night.hardware) / devices if devices else 1) / night.value)
+        for night in nights
+    ]
 
 
 def _busy_costs(nights: Sequence[JudgedNight], hop: Hop) -> list[tuple[str, float]]:

@@ -17,6 +17,12 @@ def pair_class(sender: str, receiver: str) -> str:
     return sender if sender == receiver else f"{sender}+{receiver}"
 
 
+def tpu_devices(hardware: str) -> int:
+    """8 for `tpu-v5e-8`; 1 for a class that is not one host's TPU."""
+    found = re.fullmatch(r"tpu-\w+-([1-9]\d{0,3})", hardware)
+    return int(found[1]) if found else 1
+
+
 def link_class(network: str, count: int, *, is_loopback: bool) -> str:
     """Two NICs are another link than one, and so is loopback."""
     name = "loopback" if is_loopback else network

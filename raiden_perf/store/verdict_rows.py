@@ -76,6 +76,7 @@ class JudgedNight(Measurement, SlotRow):
     #: The series'.
     name: str
     pool: str
+    hardware: str
     unit: str
     better: Better
     payload_bytes: int

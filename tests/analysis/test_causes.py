@@ -144,6 +144,20 @@ def test_another_engine_can_convict_the_wire_but_not_clear_it(pool, wires, busy_
     assert said in alert.hop_reason
 
 
+def test_the_copies_of_eight_chips_explain_a_read_of_one(pool):
+    def night(share):
+        d2h, h2d, read, wire = transfers(9 * share, {"tpu_sync": 100})
+        slower = d2h.model_copy(update={"value": d2h.value * share})
+        copies = [each.model_copy(update={"hardware": "tpu-v5e-8"}) for each in (slower, h2d)]
+        pool.night([*copies, read.model_copy(update={"hardware": "tpu-v5e-1"}), wire])
+
+    pool.limits = pool.limits.model_copy(update={"collapse_pct": 20})
+    for share in [1] * 6 + [0.7]:
+        night(share)
+    [alert] = [each for each in analysis.open_alerts(pool.store) if each.benchmark == "d2d_read"]
+    assert alert.hop == "d2h"
+
+
 @pytest.mark.parametrize(
     ("wires", "expected"),
     [({"gloo": 2, "native": 10}, (0.4, True)), ({"native": 10, "tpu_sync": 5}, (0.8, False))],

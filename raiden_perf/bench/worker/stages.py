@@ -22,7 +22,6 @@ from raiden_perf.model.base import Model
 from raiden_perf.model.jobs import Finding, Job
 from raiden_perf.model.members import SENDER
 from raiden_perf.model.pools import Framework
-from raiden_perf.processes import die_with_parent as die_with_parent
 from raiden_perf.processes import python_command
 
 #: Beside `peer_timeout_s`, for the peer to start its next process.
