@@ -2,7 +2,7 @@
 
 import secrets
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
@@ -74,7 +74,7 @@ def open_checked_device(
 
 def run_by_hand(
     cases: Sequence[Case], settings: WorkerSettings, device: Device, side: OneSide | None
-) -> Iterator[ResultDocument]:
+) -> Generator[ResultDocument, None, None]:
     """Yield each case's results. Without `side`, a pair has both its sides on loopback."""
     with ExitStack() as stack:
         context = Context(Member(side.role, side.rank) if side else RECEIVER, device, settings)

@@ -130,7 +130,10 @@ def _in_serving_terms(results: tuple[Result, ...]) -> tuple[Result, ...]:
         result.model_copy(
             update={"details": result.details | {"cache_ms": result.summary.median_ns / 1e6}}
         )
-        if "tokens" in result.parameters and result.status == "ok" and result.summary
+        if {"model", "tokens"} <= result.parameters.keys()
+        and result.unit == "B/s"
+        and result.status == "ok"
+        and result.summary
         else result
         for result in results
     )

@@ -29,6 +29,8 @@ _QUERIES = 3
 # The error allowed in each head, as a fraction of its length: several times what rounding gives.
 _TOLERANCES = {"fp32": 1e-4, "fp16": 5e-3, "bf16": 3e-2}
 
+AttentionDtype = Annotated[Literal["bf16", "fp16", "fp32"], BeforeValidator(canonical_dtype)]
+
 
 class AttentionCase(BaseCase):
     """Decode attention: one query token against K and V of (1, num_kv_heads, seq_len, head_dim)."""
@@ -39,7 +41,7 @@ class AttentionCase(BaseCase):
     framework: Literal["jax", "torch"] = Field(default="torch", description="jax or torch.")
     engine: Literal["sdpa"] = "sdpa"
     cache_mode: CacheMode = "rotate"
-    dtype: Annotated[Literal["bf16", "fp16", "fp32"], BeforeValidator(canonical_dtype)] = "fp16"
+    dtype: AttentionDtype = "fp16"
     seq_len: Count = Field(default=1024, description="Tokens in the cache.")
     num_heads: Count = Field(default=32, description="Of the query.")
     num_kv_heads: Count = Field(default=32, description="As many as the query's, unless given.")
@@ -67,9 +69,12 @@ class AttentionCase(BaseCase):
     def run(self, context: Context) -> Sequence[Result]:
         """Time the framework's attention, and check every output against NumPy's."""
         with plan_caches(self, self.payload_bytes, context.device) as caches:
-            call = _attention_call(self, context.device, caches.sets)
+            call = attention_call(self, context.device, caches.sets)
             found = context.measure(self, dict.fromkeys(self.slots(context.role), call), caches)
-        return [to_result(self, slot, each, **context.place) for slot, each in found.items()]
+        results = [to_result(self, slot, each, **context.place) for slot, each in found.items()]
+        # Version 1 timed the conversion that `_jax_kernel_by_heads` avoids.
+        version = 2 if _goes_by_heads(self, context.device) else 1
+        return [result.model_copy(update={"method_version": version}) for result in results]
 
     def subject_modules(self, engine: str) -> Sequence[str]:
         return [self.framework]
@@ -83,7 +88,7 @@ class AttentionCase(BaseCase):
         return 2 * self.payload_bytes * 4 // DTYPE_BYTES[self.dtype]
 
 
-def _attention_call(case: AttentionCase, device: Device, sets: int) -> TimedCall:
+def attention_call(case: AttentionCase, device: Device, sets: int) -> TimedCall:
     # A KV head's query heads are laid out as its query tokens. The result is the same, and no
     # framework repeats K and V for each query head: the bytes read are the payload.
     group = case.num_heads // case.num_kv_heads
@@ -92,8 +97,10 @@ def _attention_call(case: AttentionCase, device: Device, sets: int) -> TimedCall
     keys, values = (_random_cache(random, case) for _ in range(2))
     expected = np.split(reference(np.concatenate(queries, 2), keys, values), _QUERIES, axis=2)
     device_queries = [device.upload(query) for query in queries]
-    kv_sets = [(device.upload(keys), device.upload(values)) for _ in range(sets)]
     attend = _KERNELS[case.framework]()
+    if _goes_by_heads(case, device):
+        attend, keys, values = _jax_kernel_by_heads(), keys.view(np.uint16), values.view(np.uint16)
+    kv_sets = [(device.upload(keys), device.upload(values)) for _ in range(sets)]
     # TPUs multiply float32 in bfloat16 by default, and GPUs may in TF32.
     coarse = device.platform != "cpu" and (case.dtype == "fp32" or device.platform == "tpu")
     tolerance = _TOLERANCES["bf16" if coarse else case.dtype]
@@ -177,6 +184,28 @@ def _jax_kernel() -> Callable[..., Any]:
         return output.astype(values.dtype)
 
     return jax.jit(attend)
+
+
+def _goes_by_heads(case: AttentionCase, device: Device) -> bool:
+    return (case.framework, device.platform) == ("jax", "cpu") and DTYPE_BYTES[case.dtype] == 2
+
+
+def _jax_kernel_by_heads() -> Callable[..., Any]:
+    """For 16-bit floats on the CPU, where XLA would first copy all of K and V to float32.
+
+    That copy takes ten times as long as attention. Here it is of one head at a time, and stays in
+    the processor's cache. K and V come as integers, or XLA would move it out of the loop again.
+    """
+    import jax
+    import jax.numpy as jnp
+
+    def attend_one(head: tuple[Any, Any, Any]) -> Any:
+        query, *bits = head
+        keys, values = (each.view(query.dtype).astype(jnp.float32) for each in bits)
+        scores = query.astype(jnp.float32) @ keys.T / math.sqrt(query.shape[-1])
+        return (jax.nn.softmax(scores) @ values).astype(query.dtype)
+
+    return jax.jit(lambda *arrays: jax.lax.map(attend_one, tuple(each[0] for each in arrays))[None])
 
 
 _KERNELS = {"torch": _torch_kernel, "jax": _jax_kernel}

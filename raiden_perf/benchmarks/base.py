@@ -11,12 +11,15 @@ from raiden_perf.engines import Engine, engine_type, load_engine
 from raiden_perf.engines.base import Operation, Transfer, TransferSetup
 from raiden_perf.errors import UsageError
 from raiden_perf.model.base import Model, parse
+from raiden_perf.model.cases import BaseCase
 from raiden_perf.model.geometry import TensorCase, TransferCase
 from raiden_perf.model.pools import Framework
 from raiden_perf.timing.context import Context
 
 
-class EngineCase(TransferCase):
+class OnEngine(BaseCase):
+    """A case that names its engine."""
+
     #: What it asks of an engine.
     operation: ClassVar[Operation]
 
@@ -70,11 +73,6 @@ class EngineCase(TransferCase):
     def require(self, context: Context) -> None:
         self.load_engine().require(context.device if self.framework else None)
 
-    def open_transfer(self, context: Context, setup: TransferSetup) -> Transfer:
-        engine = self.load_engine()
-        engine.require(context.device if self.framework else None)
-        return engine.open_push(setup) if self.operation == "push" else engine.open_read(setup)
-
     def subject_modules(self, engine: str) -> Sequence[str]:
         kind = engine_type(engine)
         return kind.modules or [kind.__module__.partition(".")[0]]
@@ -85,9 +83,21 @@ class EngineCase(TransferCase):
         is_ours = list(self.subject_modules(self.engine)) == ["raiden_perf"]
         return self.framework or "numpy", "" if is_ours else f"{self.engine} {self.options}"
 
-    def _name_ending(self) -> list[str]:
+    def option_parts(self) -> list[str]:
         texts = {k: v if isinstance(v, str) else json.dumps(v) for k, v in self.options.items()}
-        return [*super()._name_ending(), *(f"{key}={texts[key]}" for key in sorted(texts))]
+        return [f"{key}={texts[key]}" for key in sorted(texts)]
+
+
+class EngineCase(OnEngine, TransferCase):
+    """A case whose engine moves layers of blocks."""
+
+    def open_transfer(self, context: Context, setup: TransferSetup) -> Transfer:
+        engine = self.load_engine()
+        engine.require(context.device if self.framework else None)
+        return engine.open_push(setup) if self.operation == "push" else engine.open_read(setup)
+
+    def _name_ending(self) -> list[str]:
+        return [*super()._name_ending(), *self.option_parts()]
 
 
 class EngineTensorCase(EngineCase, TensorCase):

@@ -13,14 +13,14 @@ from raiden_perf.model.cases import (
     Slots,
     Streams,
 )
-from raiden_perf.model.geometry import LayerShape
+from raiden_perf.model.geometry import LayerShape, ReshardingCase
 from raiden_perf.model.hops import HOPS
 from raiden_perf.model.results import Result
 from raiden_perf.timing.context import Context
 from raiden_perf.timing.transfers import run_transfer
 
 
-class D2dReadCase(EngineTensorCase):
+class D2dReadCase(EngineTensorCase, ReshardingCase):
     """The receiver's device reads the sender's."""
 
     paired = True
@@ -53,12 +53,13 @@ class D2dReadCase(EngineTensorCase):
         return {**rest, "shape": (sizes["num_blocks"], 32, sizes["block_size"], 8, 128)}
 
     def run(self, context: Context) -> Sequence[Result]:
+        layer = (self.cache_blocks, *self.shape[1:])
         return run_transfer(
             self,
             context,
             initiator="receiver",
             open_transfer=partial(self.open_transfer, context),
-            allocate=partial(context.device.allocate, self.shape, self.dtype, self.num_layers),
+            allocate=partial(context.device.allocate, layer, self.dtype, self.num_layers),
             parallelism=self.parallelism,
             num_slots=self.num_slots,
         )
@@ -69,4 +70,4 @@ class D2dReadCase(EngineTensorCase):
 
     def set_bytes(self) -> int:
         staging = self.load_engine().staging_bytes(self, self.parallelism, self.num_slots)
-        return self.payload_bytes + staging
+        return super().set_bytes() + staging

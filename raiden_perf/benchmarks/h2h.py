@@ -17,12 +17,13 @@ from raiden_perf.model.cases import (
     Count,
     Streams,
 )
+from raiden_perf.model.geometry import ReshardingCase
 from raiden_perf.model.results import Result
 from raiden_perf.timing.context import Context
 from raiden_perf.timing.transfers import run_transfer
 
 
-class H2hCase(EngineCase):
+class H2hCase(EngineCase, ReshardingCase):
     """Host memory to host memory: the wire's ceiling."""
 
     paired = True
@@ -54,7 +55,7 @@ class H2hCase(EngineCase):
     def run(self, context: Context) -> Sequence[Result]:
         def allocate(sets: int) -> HostCache:
             assert context.pair is not None
-            geometry = (self.num_layers, sets * self.num_blocks, self.block_size)
+            geometry = (self.num_layers, sets * self.cache_blocks, self.block_size)
             return HostCache(native.BlockCache.allocate(*geometry, context.pair.numa_nodes), sets)
 
         return run_transfer(

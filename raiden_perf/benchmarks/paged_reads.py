@@ -10,10 +10,9 @@ from pydantic import Field, JsonValue, field_validator
 from raiden_perf.benchmarks.base import EngineCase
 from raiden_perf.engines import engine_type
 from raiden_perf.model.cases import DTYPE_BYTES, Count, DtypeField, Shape, Slots, Streams
-from raiden_perf.model.geometry import TensorCase
+from raiden_perf.model.geometry import PAGE_TOKENS, TensorCase
 from raiden_perf.model.members import ROLES
 from raiden_perf.model.pools import Framework
-from raiden_perf.model.serving import PAGE_TOKENS
 from raiden_perf.timing.context import Context
 from raiden_perf.timing.flows import Load
 from raiden_perf.timing.traffic import Traffic
@@ -105,9 +104,12 @@ class PagedReadsCase(EngineCase):
         )
 
     def named(self, own_parts: list[str]) -> list[str]:
+        """The usual geometry is left out, so that a name fits in a night's table."""
         block = "x".join(map(str, (self.page_tokens, *self.token_shape)))
+        geometry = f"{self.dtype}-{block}-L{self.num_layers}"
+        unusual = [geometry] if geometry != "bf16-128x2x2x128-L8" else []
         tuning = [f"P{self.parallelism}", f"S{self.num_slots}"]
-        return [self.dtype, block, f"L{self.num_layers}", *own_parts, *tuning, *self._name_ending()]
+        return [*unusual, *own_parts, *tuning, *self._name_ending()]
 
     @property
     def _role_counts(self) -> list[int]:

@@ -1,7 +1,8 @@
 """`raiden-perf bench`: one benchmark, with no Airflow and no database."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -22,7 +23,8 @@ from raiden_perf.cli.bench_flags import (
     with_flags,
 )
 from raiden_perf.cli.bench_input import choose_cases, worker_settings
-from raiden_perf.cli.bench_output import plan_table, print_case
+from raiden_perf.cli.bench_output import describe_size, plan_table, print_case
+from raiden_perf.cli.bench_sweep import Sweep, print_ranking
 from raiden_perf.cli.common import print_json, stderr, stdout
 from raiden_perf.cli.output_files import require_safe_output
 from raiden_perf.coordination.addresses import join_address, split_address
@@ -104,6 +106,8 @@ def d2d_read(
     if upstream_coordination:
         if side is None or side.peer_host is not None:
             raise UsageError("--upstream-coordination needs --role sender")
+        if common.suite is None and len(cases) > 1:
+            raise UsageError("--upstream-coordination serves one setting, not a list")
         side = replace(side, serves_upstream=True)
     if enable_metrics:
         os.environ["ENABLE_RAIDEN_METRICS"] = "true"
@@ -199,8 +203,15 @@ def _run(
     if common.numa_node != -1:
         bind_to_numa_node(common.numa_node)
     device = open_checked_device(cases, settings, both_sides_here=side is None)
+    # With a suite that is known already, or shown by --dry-run.
+    for line in dict.fromkeys(filter(None, map(describe_size, () if common.suite else cases))):
+        stderr.print(line, soft_wrap=True)
     if side is not None:
         _announce(side)
+    if common.suite is None and len(cases) > 1:
+        sweep = Sweep(cases)
+        _run_sweep(sweep, run_by_hand(sweep.runs, settings, device, side), common.as_json)
+        return
     documents: list[ResultDocument] = []
     try:
         for number, document in enumerate(run_by_hand(cases, settings, device, side)):
@@ -216,6 +227,18 @@ def _run(
     if not documents:
         stderr.print("shut down by a client of TPU Sync's service, which reports no result")
     _require_success(results)
+
+
+def _run_sweep(sweep: Sweep, running: Generator[ResultDocument, None, None], as_json: bool) -> None:
+    with closing(running):
+        for number, document in enumerate(running):
+            _require_success(document.results)
+            sweep.add(number, document.results)
+    if as_json:
+        whole = document.model_copy(update={"results": sweep.results()})
+        print_json(whole.model_dump(mode="json") | {"ranking": sweep.ranking()})
+    else:
+        print_ranking(sweep.ranking())
 
 
 def _print_plan(cases: Sequence[Case], as_json: bool) -> None:

@@ -1,9 +1,12 @@
 """From the flags of `raiden-perf bench` to cases and settings."""
 
+import itertools
+import math
 import re
 from typing import Any
 
 from raiden_perf.cli.bench_flags import Common, Peering
+from raiden_perf.cli.case_flags import SWEPT_KEYS
 from raiden_perf.errors import UsageError
 from raiden_perf.model.base import parse
 from raiden_perf.model.cases import Case, Dtype, case_type
@@ -13,6 +16,7 @@ from raiden_perf.model.suites import Suite, load_suite
 
 #: With `--suite`, these flags choose among its cases.
 _SELECTORS = ("framework", "engine", "dtype")
+_MAX_SETTINGS = 64
 
 
 def given(**flags: Any) -> dict[str, Any]:
@@ -26,7 +30,10 @@ def choose_cases(benchmark: str, fields: dict[str, Any], common: Common) -> tupl
         if common.filters:
             raise UsageError("--filter chooses among the cases of --suite, so give that too")
         sampling = {"min_samples": kind.samples_by_hand}
-        tables = [with_geometry({"benchmark": benchmark, "sampling": sampling, **fields})]
+        tables = [
+            with_geometry({"benchmark": benchmark, "sampling": sampling, **fields, **setting})
+            for setting in _settings(fields)
+        ]
     else:
         tables = _from_suite(benchmark, fields, common.suite)
     default_mode = kind.model_fields["cache_mode"].default
@@ -55,6 +62,14 @@ def worker_settings(framework: str | None, device: str, peering: Peering) -> Wor
     if any(tls_files):
         settings["tls"] = {"certificate_file": certificate, "key_file": key, "ca_file": ca}
     return parse(WorkerSettings, settings, "the flags")
+
+
+def _settings(fields: dict[str, Any]) -> list[dict[str, int]]:
+    """Every combination of the flags that were given a list."""
+    axes = {key: fields[key] for key in SWEPT_KEYS if isinstance(fields.get(key), list)}
+    if (count := math.prod(map(len, axes.values()))) > _MAX_SETTINGS:
+        raise UsageError(f"the lists make {count} settings, and a sweep may have {_MAX_SETTINGS}")
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
 def _from_suite(benchmark: str, fields: dict[str, Any], name: str) -> list[dict[str, Any]]:

@@ -10,7 +10,8 @@ from rich.text import Text
 from raiden_perf import stats
 from raiden_perf.cli.common import stdout
 from raiden_perf.model.cases import Case
-from raiden_perf.model.geometry import TensorCase
+from raiden_perf.model.geometry import TensorCase, TransferCase
+from raiden_perf.model.members import ROLES
 from raiden_perf.model.results import Result
 from raiden_perf.model.units import format_bytes, format_time, format_value
 from raiden_perf.model.words import counted
@@ -28,6 +29,21 @@ def plan_table(cases: Sequence[Case]) -> Table:
     largest = format_bytes(max((case.memory_bytes for case in cases), default=0))
     table.caption = f"{counted(len(cases), 'case')}; a side needs up to {largest}"
     return table
+
+
+def describe_size(case: Case) -> str:
+    """The same flags mean other sizes in other benchmarks, so this is said before the work."""
+    if not case.payload_bytes:
+        return ""
+    text = f"each iteration moves {format_bytes(case.payload_bytes)}"
+    if not isinstance(case, TransferCase):
+        return text
+    blocks = counted(case.payload_bytes // case.num_layers // case.block_bytes, "block")
+    text += f": {counted(case.num_layers, 'layer')} of {blocks} of {format_bytes(case.block_bytes)}"
+    for role, stride in zip(ROLES, case.strides, strict=True):
+        if stride > 1:
+            text += f", {format_bytes(stride * case.block_bytes)} apart on the {role}"
+    return text
 
 
 def print_case(case: Case, results: Sequence[Result]) -> None:
@@ -102,6 +118,8 @@ def _notes(result: Result) -> Iterator[str]:
     if result.hop_busy_ns:
         hops = (f"{hop} {_duration(busy_ns)}" for hop, busy_ns in result.hop_busy_ns.items())
         yield f"busy: {', '.join(hops)}"
+    if isinstance(slowdown := result.details.get("slowdown"), float):
+        yield f"during a read, attention takes {slowdown:.2f} times as long"
     if slowest := result.details.get("slowest_member"):
         yield f"the slowest member is the {slowest}"
     if isinstance(cache_ms := result.details.get("cache_ms"), float):

@@ -16,6 +16,8 @@ from raiden_perf.model.cases import BaseCase
 
 #: Every benchmark has the same flags for these.
 _COMMON_FIELDS = ("benchmark", "sampling", "cache_mode", "rotating_buffer_size")
+#: These flags take a list, and `bench` then ranks all the combinations.
+SWEPT_KEYS = ("parallelism", "num_slots", "page_tokens", "block_size")
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,9 @@ def _types(field: FieldInfo) -> list[Any]:
 
 
 def _plain(key: str, value_type: Any, text: str) -> CaseFlag:
+    if key in SWEPT_KEYS and value_type is int:
+        option = Option(metavar="N[,N...]", help=f"{text} Several are ranked.")
+        return CaseFlag(key, _parameter(key, str, option), lambda value: _counts(key, value))
     return CaseFlag(key, _parameter(key, value_type, Option(help=text)))
 
 
@@ -85,6 +90,17 @@ def _sizes(key: str, text: str) -> tuple[int, ...]:
     if len(sizes) < 2 or not all(size.isdecimal() and len(size) < 20 for size in sizes):
         raise UsageError(f"--{key} takes two or more sizes, such as 16,128,8,2,128, not '{text}'")
     return tuple(map(int, sizes))
+
+
+def _counts(key: str, text: str) -> int | list[int]:
+    try:
+        counts = list(dict.fromkeys(map(int, text.split(","))))
+    except ValueError:
+        flag = key.replace("_", "-")
+        raise UsageError(
+            f"--{flag} takes a number or several, such as 1,2,4, not '{text}'"
+        ) from None
+    return counts if len(counts) > 1 else counts[0]
 
 
 def _words(key: str, text: str) -> list[str]:

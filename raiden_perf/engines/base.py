@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import JsonValue
@@ -18,7 +18,10 @@ from raiden_perf.model.geometry import TensorCase
 from raiden_perf.model.members import Role
 from raiden_perf.model.pools import Framework, WorkerSettings
 
-Operation = Literal["dma", "push", "read"]
+if TYPE_CHECKING:
+    from raiden_perf.engines.weights import Weights, WeightsSetup
+
+Operation = Literal["dma", "push", "read", "weights"]
 
 
 class Unsupported(Exception):
@@ -77,7 +80,7 @@ class TransferSetup:
     #: None for plain host memory.
     framework: Framework | None
     num_layers: int
-    #: Of one move, or of the largest. The cache holds at least `sets` times as many.
+    #: Of one move with its gaps, or of the largest. The cache holds at least `sets` times as many.
     num_blocks: int
     block_bytes: int
     sets: int
@@ -89,6 +92,8 @@ class TransferSetup:
     #: Staging buffers of each stream, for an engine that stages.
     num_slots: int = 2
     busy_poll: bool = False
+    #: Whether a move leaves blocks out between those that it takes or fills.
+    is_strided: bool = False
     #: The most reads that `start` will have under way; 0 if moves are made by `run`.
     in_flight: int = 0
     #: The pool's: `peer_timeout_s` bounds every wait.
@@ -210,6 +215,10 @@ class Engine:
 
     def open_read(self, setup: TransferSetup) -> Transfer:
         """A device's memory to another's, begun by the receiver."""
+        raise NotImplementedError
+
+    def open_weights(self, setup: "WeightsSetup") -> "Weights":
+        """Tensors sharded by rows on the sender, to the same by columns on the receiver."""
         raise NotImplementedError
 
 

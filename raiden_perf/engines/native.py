@@ -15,6 +15,7 @@ from raiden_perf.devices import Cache, Device, HostCache
 from raiden_perf.devices.cache import BlockIds, BlockSet
 from raiden_perf.engines.base import Dma, Engine, Move, Transfer, TransferSetup, Unsupported
 from raiden_perf.engines.manager import Endpoint, ManagerDma, ManagerRead
+from raiden_perf.engines.weights import Weights, WeightsSetup
 from raiden_perf.errors import RunError
 from raiden_perf.model.base import Model
 from raiden_perf.model.geometry import TensorCase
@@ -23,7 +24,7 @@ from raiden_perf.model.pools import WorkerSettings
 # Each slot costs a call into the framework, which smaller slots would not repay.
 _FRAMEWORK_SLOT_BYTES = 16 * 2**20
 # The engine's DEFAULT_SLOT_BYTES, for estimates that must not load it.
-_SLOT_BYTES = 4 * 2**20
+_SLOT_BYTES = 2**20
 
 
 class NativeOptions(Model):
@@ -47,12 +48,17 @@ class Native(Engine):
     def open_read(self, setup: TransferSetup) -> Transfer:
         return NativeRead(setup, staged=self.options.staged)
 
+    def open_weights(self, setup: WeightsSetup) -> Weights:
+        from raiden_perf.engines.native_weights import NativeWeights
+
+        return NativeWeights(setup)
+
 
 class NativeDma(ManagerDma):
     def __init__(self, case: TensorCase, device: Device, sets: int, timeout_s: float) -> None:
         super().__init__(case, device, sets)
         self._manager = native.KVCacheManager(
-            _reach(self._cache),
+            reach(self._cache),
             host_blocks=self._cache.num_blocks,
             options=native.TransportOptions(timeout_s=timeout_s),
         )
@@ -64,11 +70,11 @@ class NativeDma(ManagerDma):
 
     def d2h(self, buffer_set: int) -> None:
         on_device, on_host, sizes = self._d2h_runs[buffer_set]
-        _finish(self._manager.d2h(on_device, on_host, sizes))
+        finish(self._manager.d2h(on_device, on_host, sizes))
 
     def h2d(self, buffer_set: int) -> None:
         on_device, on_host, sizes = self._h2d_runs[buffer_set]
-        _finish(self._manager.h2d(on_host, on_device, sizes))
+        finish(self._manager.h2d(on_host, on_device, sizes))
 
     def host_set(self, buffer_set: int) -> BlockSet:
         return self._host.block_set(buffer_set)
@@ -134,7 +140,7 @@ class NativeRead(ManagerRead):
             raise Unsupported("only a cache in host memory can be read without staging")
         try:
             self._manager = native.KVCacheManager(
-                _reach(cache),
+                reach(cache),
                 listen=_listen(setup) if setup.role == "sender" else (),
                 parallelism=setup.parallelism,
                 num_slots=setup.num_slots,
@@ -243,7 +249,7 @@ def _listen(setup: TransferSetup) -> list[native.Listen]:
     return listen_on(setup.links, setup.settings.data_port)
 
 
-def _reach(cache: Cache) -> native.BlockCache | native.DeviceCache:
+def reach(cache: Cache) -> native.BlockCache | native.DeviceCache:
     if cache.memory is not None:
         return cache.memory
     return native.DeviceCache(
@@ -251,7 +257,7 @@ def _reach(cache: Cache) -> native.BlockCache | native.DeviceCache:
     )
 
 
-def _finish(copy: native.Future) -> None:
+def finish(copy: native.Future) -> None:
     try:
         copy.wait()
     except native.TransferError as error:

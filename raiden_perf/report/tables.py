@@ -51,7 +51,7 @@ def pool_tables(figures: list[Figure], width: int) -> Iterator[Table]:
             title = f"{benchmark} ({caveats})" if caveats else benchmark
             if all((figure.metric, figure.role) in _ON_EITHER_SIDE for figure in own):
                 yield _dma_table(title, own)
-            elif _has_fixed_metrics(benchmark):
+            elif _has_fixed_metrics(benchmark) and len({each.metric for each in own}) <= 2:
                 yield _case_table(title, own, shares, width)
             else:
                 yield _figure_table(title, own)
@@ -70,11 +70,13 @@ def _has_fixed_metrics(benchmark: str) -> bool:
 
 
 def _figure_table(title: str, figures: list[Figure]) -> Table:
-    """A row for each figure, where the cases have no metrics in common."""
+    """A row for each figure, where the cases have no metrics in common, or too many for columns."""
     table = _table(title, ["value"])
     for figure in figures:
         value = _value([figure], figure.metric)
-        _add_row(table, case_label(figure, figure.metric), [value], _verdict([figure]))
+        _add_row(
+            table, case_label(figure, figure.framework, figure.metric), [value], _verdict([figure])
+        )
     return table
 
 

@@ -73,7 +73,9 @@ class EngineContract:
     options: ClassVar[dict[str, Any]] = {}
     framework: ClassVar[Framework] = "numpy"
 
-    def measure(self, benchmark: str, **fields: Any) -> Sequence[Result]:
+    def measure(
+        self, benchmark: str, *, may_refuse: bool = False, **fields: Any
+    ) -> Sequence[Result]:
         kind: Any = case_type(benchmark)
         if not engine_type(self.engine).supports(kind.operation):
             pytest.skip(f"{self.engine} has no {kind.operation}")
@@ -83,6 +85,8 @@ class EngineContract:
             fields["framework"] = self.framework
         named = {"engine": self.engine, "options": self.options, "sampling": _SAMPLING}
         results = run_case(kind(**named, **{"num_layers": 3, **_GEOMETRIES[benchmark], **fields}))
+        if may_refuse and results[0].status == "unsupported":
+            pytest.skip(results[0].reason)
         assert {(r.status, r.reason, r.verified) for r in results} == {("ok", "", True)}
         return results
 
@@ -101,10 +105,16 @@ class EngineContract:
         self.measure(benchmark_name, num_layers=2, scatter=True, parallelism=parallelism)
 
     @pytest.mark.parametrize("load", [{"concurrency": 5}, {"request_rate": 5000}], ids=str)
-    def test_overlapping_reads_each_reach_their_own_blocks(self, load: dict[str, int]) -> None:
+    def test_overlapping_reads_each_reach_their_own_blocks(self, load: dict[str, Any]) -> None:
         if self.options.get("verb") == "write":
             pytest.skip("the receiver starts each read")
         self.measure("d2d_load", scatter=True, parallelism=2, **load)
+
+    @pytest.mark.parametrize("benchmark_name", ["h2h", "d2d_read"])
+    @pytest.mark.parametrize("side", ["tp_sender", "tp_receiver"])
+    def test_it_moves_strided_pieces_or_says_why_not(self, benchmark_name: str, side: str) -> None:
+        ranks: dict[str, Any] = {side: 2}
+        self.measure(benchmark_name, scatter=True, may_refuse=True, **ranks)
 
     @_each_benchmark
     def test_it_says_what_was_loaded_and_how_it_ran(self, benchmark_name: str) -> None:

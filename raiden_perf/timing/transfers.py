@@ -25,9 +25,11 @@ from raiden_perf.coordination.messages import (
     Sampled,
 )
 from raiden_perf.devices import Cache, Device
+from raiden_perf.devices.cache import BlockIds
 from raiden_perf.devices.host import host_hardware
 from raiden_perf.engines import Move, Transfer, TransferSetup, Unsupported, shuffled_blocks
 from raiden_perf.errors import UsageError
+from raiden_perf.model.cases import BaseCase
 from raiden_perf.model.geometry import TransferCase
 from raiden_perf.model.members import Role
 from raiden_perf.model.naming import pair_class
@@ -56,18 +58,19 @@ def run_transfer(
     pair = context.pair
     assert pair is not None
     device = context.device if case.framework else None
-    sets, place = _agree(case, pair, device)
+    sets, place = agree(case, pair, device)
     setup = TransferSetup(
         role=pair.role,
         framework=case.framework,
         num_layers=case.num_layers,
-        num_blocks=case.payload_bytes // case.num_layers // case.block_bytes,
+        num_blocks=case.cache_blocks,
         block_bytes=case.block_bytes,
         sets=sets,
         allocate=lambda: allocate(sets),
         links=pair.links,
         settings=pair.settings,
         token=pair.token,
+        is_strided=max(case.strides) > 1,
         **tuning,
     )
     try:
@@ -102,12 +105,8 @@ class TransferSide:
         self._context, self._transfer, self._caches, self._place = context, transfer, caches, place
         [self._slot] = case.slots()
         sets = [self.cache.block_set(index).ids for index in range(caches.sets)]
-        count = len(sets[0])
         #: Within a set, the sender's block `_orders[0][i]` goes to `_orders[1][i]`.
-        self._orders = [
-            shuffled_blocks(count, seed) if case.scatter else np.arange(count, dtype=np.uint32)
-            for seed in (1, 2)
-        ]
+        self._orders = block_orders(case)
         self._blocks = [(ids[self._orders[0]], ids[self._orders[1]]) for ids in sets]
 
     def drive(self) -> Result:
@@ -205,7 +204,18 @@ class TransferSide:
         return damage
 
 
-def _agree(case: TransferCase, pair: Pair, device: Device | None) -> tuple[int, dict[str, Any]]:
+def block_orders(case: TransferCase) -> list[BlockIds]:
+    """The sender's blocks, and where each goes. Strided blocks are shuffled in whole pages."""
+    count = case.cache_blocks // max(case.strides)
+    page = (case.page_tokens or 1) if max(case.strides) > 1 else 1
+    tokens = np.arange(count, dtype=np.uint32).reshape(-1, page)
+    return [
+        stride * (tokens[shuffled_blocks(len(tokens), seed)] if case.scatter else tokens).ravel()
+        for seed, stride in enumerate(case.strides, start=1)
+    ]
+
+
+def agree(case: BaseCase, pair: Pair, device: Device | None) -> tuple[int, dict[str, Any]]:
     """The sets to rotate through, and the platform and hardware that the result is of."""
     with plan_caches(case, case.payload_bytes, device) as alone:
         own = Proposal(

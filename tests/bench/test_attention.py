@@ -52,6 +52,21 @@ def test_heads_laid_out_as_tokens_are_grouped_query_attention():
     assert folded.reshape(1, 6, 1, 8) == pytest.approx(expected.numpy())
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_jax_on_the_cpu_makes_no_copy_of_the_whole_cache(dtype):
+    jax = pytest.importorskip("jax")
+    device_named("jax")
+    query = jax.ShapeDtypeStruct((1, 32, 1, 128), dtype)
+    bits = jax.ShapeDtypeStruct((1, 32, 1024, 128), "uint16")
+    compiled = attention._jax_kernel_by_heads().lower(query, bits, bits).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 2 * 2 * bits.size / 8
+
+
+def test_only_the_figures_that_timed_that_copy_start_a_new_series():
+    cases = [("jax", "fp16"), ("jax", "fp32"), ("torch", "fp16")]
+    assert [run(name, dtype=dtype)[0].method_version for name, dtype in cases] == [2, 1, 1]
+
+
 def stale(attend):
     outputs = []
     return lambda *arrays: outputs.append(attend(*arrays)) or outputs[0]

@@ -31,7 +31,7 @@ def test_every_read_has_a_wire_ceiling_to_be_held_against(name):
 
 def test_the_cpu_suite_fits_four_gibibytes_with_both_sides_on_one_host():
     cases = load_suite("cpu").all_cases
-    assert max(case.memory_bytes * (1 + case.paired) for case in cases) < 2.5 * 2**30
+    assert max(case.shared_memory_bytes for case in cases) < 2.5 * 2**30
 
 
 def test_the_tpu_suite_holds_tpu_syncs_whole_matrix():

@@ -92,6 +92,13 @@ def _modules(framework, host_module):
     modules[f"api/{framework}/kv_cache_manager.py"] = (
         f"from ...stand_in.wrappers import {framework.title()}Manager as KVCacheManager{private}\n"
     )
+    if framework == "jax":
+        for name in (
+            "api/jax/weight_synchronizer",
+            "rpc/raiden_controller",
+            "rpc/raiden_service_pb2",
+        ):
+            modules[f"{name}.py"] = f"from {'.' * name.count('/')}.stand_in.weights import *\n"
     for name in [framework, *(["host"] if host_module and framework == "torch" else [])]:
         modules[f"frameworks/{framework}/_tpu_raiden_{name}.py"] = (
             f"from ...stand_in.extensions import {name.title()}Extension as KVCacheManager\n"

@@ -6,6 +6,7 @@ from raiden_perf.engines.tpu_sync.dma import TpuSyncDma
 from raiden_perf.engines.tpu_sync.library import PACKAGES, has_module, version
 from raiden_perf.engines.tpu_sync.push import open_push
 from raiden_perf.engines.tpu_sync.read import TpuSyncRead
+from raiden_perf.engines.weights import Weights, WeightsSetup
 from raiden_perf.model.geometry import TensorCase
 
 __all__ = ["TpuSync", "version"]
@@ -52,3 +53,10 @@ class TpuSync(Engine):
 
     def open_read(self, setup: TransferSetup) -> Transfer:
         return TpuSyncRead(self.installed_module(), setup)
+
+    def open_weights(self, setup: WeightsSetup) -> Weights:
+        if setup.device.framework != "jax":
+            raise Unsupported("TPU Sync's push of torch's weights does not reshard; use jax")
+        from raiden_perf.engines.tpu_sync.weights import TpuSyncWeights
+
+        return TpuSyncWeights(self.installed_module(), setup)

@@ -31,6 +31,8 @@ def open_push(package: str, setup: TransferSetup) -> Transfer:
     if has_module(wrapper_name(package, "torch")):
         return _TorchPush(package, setup)
     if has_module(wrapper_name(package, "jax")):
+        if setup.is_strided:
+            raise Unsupported("TPU Sync's push for JAX takes no destination, so it cannot reshard")
         return _JaxPush(package, setup)
     raise Unsupported(f"this {package} has a KVCacheManager for neither torch nor JAX")
 
