@@ -16,7 +16,7 @@ from raiden_perf.store.triage import Decision
 _PUBLIC = (
     *("id", "incident_id", "series", "pool", "kind", "change_pct", "baseline", "value", "unit"),
     *("first_bad_at", "raised_at", "closed_at", "first_bad_build", "last_good_build"),
-    *("cause", "software_changes", "hop", "muted_until"),
+    *("cause", "software_changes", "hop", "muted_until", "slowest_member"),
 )
 _KINDS = {
     "step": "a confirmed step",
@@ -75,6 +75,7 @@ def print_details(details: AlertDetails) -> None:
         "Last night": [details.last_night],
         "Cause": [with_changes(alert.cause, alert.software_changes), *details.reruns],
         "Hop": [alert.hop or "", alert.hop_reason],
+        "Slowest": [alert.slowest_member or ""],
         "Incident": [f"{alert.incident_id or 'none'}{others}"],
         "Environment": _environment(details),
         "Reproduce": [details.command],

@@ -203,8 +203,9 @@ def _run(
     if common.numa_node != -1:
         bind_to_numa_node(common.numa_node)
     device = open_checked_device(cases, settings, both_sides_here=side is None)
-    # With a suite that is known already, or shown by --dry-run.
-    for line in dict.fromkeys(filter(None, map(describe_size, () if common.suite else cases))):
+    # A suite's sizes are shown by --dry-run.
+    sized = () if common.suite or common.as_json else cases
+    for line in dict.fromkeys(filter(None, map(describe_size, sized))):
         stderr.print(line, soft_wrap=True)
     if side is not None:
         _announce(side)

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from raiden_perf.cli.bench_sweep import print_ranking
+from raiden_perf.errors import UsageError
 from raiden_perf.stats.ranking import ROUNDS, rank
 from tests.support.cli import cli
 
@@ -34,12 +35,8 @@ def test_lower_is_better_for_a_latency():
 
 
 @pytest.mark.full
-def test_lists_are_ranked_and_their_sizes_are_said_first():
+def test_lists_are_ranked():
     done = cli(*READ, "--parallelism=1,2", "--page-tokens=16,32", "--iterations=5", "--json")
-    assert done.stderr.splitlines()[:2] == [
-        "each iteration moves 384 KiB: 24 layers of 2 blocks of 8 KiB",
-        "each iteration moves 384 KiB: 24 layers of 1 block of 16 KiB",
-    ]
     document = json.loads(done.stdout)
     ranking = document["ranking"]
     assert sorted(tuple(row["settings"].items()) for row in ranking) == [
@@ -79,3 +76,19 @@ def test_the_table_says_which_is_best_and_which_cannot_be_told_from_it(capsys):
 def test_a_bad_list_is_refused(flags, cause):
     done = cli(*READ, *flags)
     assert (done.returncode, cause in " ".join(done.stderr.split())) == (2, True), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "size"),
+    [
+        ("h2h --block-size 160", "320 KiB: 32 layers of 64 blocks of 160 B"),
+        ("d2d-read --block-size 160 --num-blocks 1", "160 MiB: 8 layers of 1 block of 20 MiB"),
+        ("h2h --block-size 512 --tp-sender 2", "blocks of 512 B, 1 KiB apart on the receiver"),
+    ],
+)
+def test_the_bytes_that_the_flags_mean_are_said_before_any_work(flags, size, monkeypatch):
+    def refuse(*_, **__):
+        raise UsageError("no room")
+
+    monkeypatch.setattr("raiden_perf.cli.bench.run_by_hand", refuse)
+    assert size in cli("bench", *flags.split()).stderr.splitlines()[0]

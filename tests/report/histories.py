@@ -41,7 +41,7 @@ def measure(cases=CASES, *, night=0, wire=1.0, noise=0.005):
 def _rate(case, slot, wire):
     if case.paired:
         efficiency = 0.9 if case.benchmark == "d2d_read" else 1.0
-        small_blocks = 0.5 if case.block_bytes < 2**16 else 1.0
+        small_blocks = 0.5 if getattr(case, "block_bytes", 2**16) < 2**16 else 1.0
         return 4e9 * wire * case.parallelism * efficiency * small_blocks
     copy = 20e9 if slot.metric == "d2h_bandwidth" else 16e9
     return copy / 2 if slot.engine == "standard" else copy
