@@ -48,7 +48,7 @@ COMMANDS = {
     "export": Command("export:export", "Write what is stored as CSV or JSONL."),
     "doctor": Command("doctor:doctor", "Check the database, the hosts and their link."),
     "watchdog": Command("watchdog:watchdog", "Clean up after runs that were abandoned."),
-    "db": Command("db:app", "Upgrade the database."),
+    "db": Command("db:app", "Upgrade, back up, move, prune, rename and retire."),
 }
 
 

@@ -1,5 +1,6 @@
 """Looking after the history. Each action is recorded, and can be tried first."""
 
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,11 +12,12 @@ import sqlalchemy as sa
 from raiden_perf import clock
 from raiden_perf.analysis.nights import judge_series
 from raiden_perf.analysis.triage import current_user
-from raiden_perf.errors import UsageError, suggest
+from raiden_perf.errors import RunError, UsageError, suggest
 from raiden_perf.importers.source import MAX_NAME_BYTES
 from raiden_perf.model.config import Config
 from raiden_perf.model.series import SeriesKey
 from raiden_perf.model.words import counted, minute
+from raiden_perf.pipeline.context import run_dir
 from raiden_perf.store import Store, verdicts
 from raiden_perf.store.alerts import read_alerts
 from raiden_perf.store.operations import LeaseRecord
@@ -139,9 +141,26 @@ class Upkeep:
     def prune(self, age: timedelta) -> Entry:
         before = clock.now() - age
         with self._changing("prune", f"runs before {minute(before)}") as (connection, entry):
-            entry.counts = deleting.prune(connection, before)
-        if entry.counts["bytes"] and not self.dry_run:
-            self.store.compact()
+            in_database = deleting.prune(connection, before)
+            old = set(deleting.runs_ended_before(connection, before))
+            # From the folders' names, since an imported run's id could be any path.
+            folders = [p for p in run_dir("").glob("*/") if p.name in old and not p.is_symlink()]
+            files = (path for folder in folders for path in folder.rglob("*") if path.is_file())
+            on_disk = {
+                "folders": len(folders),
+                "bytes in folders": sum(f.lstat().st_size for f in files),
+            }
+            entry.counts = in_database | on_disk
+        if not self.dry_run:
+            for folder in folders:
+                try:
+                    shutil.rmtree(folder)
+                except OSError as error:
+                    raise RunError(
+                        f"cannot delete {error.filename} of {folder}: {error.strerror}"
+                    ) from None
+            if in_database["bytes"]:
+                self.store.compact()
         return entry
 
     def back_up(self, path: Path) -> Entry:

@@ -10,6 +10,7 @@ from raiden_perf.analysis import judge_run, triage
 from raiden_perf.model.limits import Limits
 from raiden_perf.status import record_outcome
 from raiden_perf.store.alerts import read_alerts
+from raiden_perf.store.bisections import Bisection, BisectionFinding
 from raiden_perf.store.query import run_query
 from raiden_perf.store.tables.operations import comparisons, leases
 from raiden_perf.store.tables.shared_files import deployment_secret, wheel_parts, worker_logs
@@ -57,6 +58,7 @@ def _result(generator, case, night, step):
     is_time = case == CASES[2]
     figure = {"value": 0.1 / speed, "unit": "s", "better": "lower"} if is_time else {}
     samples = tuple(generator.randrange(10**9) for _ in range(20))
+    figure |= {"counters": {"sender": {"minor_faults": generator.random()}}}
     return result(**{"value": 1e10 * speed} | figure, case_name=case, samples_ns=samples)
 
 
@@ -69,6 +71,7 @@ def _add_operations(connection, generator, last_run):
     compared = {"pool": POOLS[0], "build": "new", "against_build": "old", "outcome": "same"}
     compared |= {"run_id": last_run, "series_id": 1, "ratio": -0.0, "rounds": 6}
     connection.execute(comparisons.insert(), compared)
+    _add_bisection(connection, last_run, moment)
     log = {"pool": pool, "attempt": "a", "member": "sender", "file": "log", "omitted_bytes": 0}
     for run_id in ("night-1", last_run):
         connection.execute(
@@ -77,6 +80,21 @@ def _add_operations(connection, generator, last_run):
     part = {"sha256": "f" * 64, "number": 0, "data": generator.randbytes(1000)}
     connection.execute(wheel_parts.insert(), part)
     connection.execute(deployment_secret.insert(), {"secret": "s3cret"})
+
+
+def _add_bisection(connection, run_id, moment):
+    name = result(case_name=CASES[0]).series_key(POOLS[0]).name
+    step = {
+        "question": {"purpose": "verify", "old": 0, "new": 1, "series": [name]},
+        "answer": {"compared": {name: {"rounds": 8, "outcome": "slower"}}},
+        "old_build": "b0",
+        "new_build": "b1",
+    }
+    search = {"good_build": "b0", "bad_build": "b1", "sources": (), "cases": (), "steps": (step,)}
+    Bisection(id="s", run_id=run_id, pool=POOLS[0], created_at=moment, **search).add(connection)
+    found = {"culprit": "b1", "after_build": "b0", "up_to_build": "b1", "reason": "", "rounds": 8}
+    ratios = dict.fromkeys(("ratio", "ratio_low", "ratio_high"), 0.7)
+    BisectionFinding(bisection_id="s", number=0, series_id=1, **found, **ratios).add(connection)
 
 
 def readable(store, *without):

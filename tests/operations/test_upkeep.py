@@ -15,6 +15,7 @@ from raiden_perf.model.limits import Limits
 from raiden_perf.model.series import SeriesKey
 from raiden_perf.status import run_status
 from raiden_perf.store import Store, open_store, schema, verdicts
+from raiden_perf.store.bisections import Bisection
 from raiden_perf.store.results import read_results
 from raiden_perf.store.runs import start_run
 from raiden_perf.store.upkeep import copying
@@ -177,6 +178,15 @@ def test_nights_under_the_new_name_are_merged_only_when_asked(store):
     assert "unit" in refused("rename", "case", "c", "b", "--merge")
 
 
+def test_a_bisections_steps_follow_a_rename(sqlite_store):
+    fill(sqlite_store, 0)
+    done("db", "rename", "case", CASES[0], "new")
+    with sqlite_store.read() as connection:
+        [[step]] = [each.steps for each in Bisection.read(connection)]
+    name = result(case_name="new").series_key(POOLS[0]).name
+    assert (step["question"]["series"], list(step["answer"]["compared"])) == ([name], [name])
+
+
 def test_any_key_can_be_read_from_its_name():
     generator = random.Random(0)
     for _ in range(200):
@@ -318,8 +328,15 @@ def test_pruning_frees_the_disk_and_keeps_recent_samples_and_an_alerts_evidence(
     assert sqlite_store.path.stat().st_size < size_bytes - 400_000
 
 
-def test_pruning_deletes_old_logs_only(sqlite_store):
+def test_pruning_deletes_old_logs_only(sqlite_store, home):
     fill(sqlite_store, 0)
+    for name in ("night-1", "night-9", "unknown"):
+        (home / "runs" / name).mkdir(parents=True)
+        (home / "runs" / name / "airflow.log").write_text("12345")
     age_days = (datetime.now(UTC) - time_of(5)).days
+    tried = done("db", "prune", "--older-than", f"{age_days}d", "--dry-run")
+    assert "folders: 1, bytes in folders: 5" in tried
+    assert (home / "runs" / "night-1").exists()
     assert "logs: 1," in done("db", "prune", "--older-than", f"{age_days}d")
+    assert sorted(path.name for path in (home / "runs").iterdir()) == ["night-9", "unknown"]
     assert ask("SELECT run_id FROM v_worker_logs") == [(f"night-{NIGHTS - 1}",)]

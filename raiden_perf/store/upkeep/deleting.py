@@ -91,6 +91,10 @@ def delete_measurements(
     return counts
 
 
+def runs_ended_before(connection: sa.Connection, moment: datetime) -> list[str]:
+    return list(connection.scalars(sa.select(runs.c.id).where(runs.c.finished_at < moment)))
+
+
 def prune(connection: sa.Connection, before: datetime) -> dict[str, int]:
     """The raw samples and logs of runs that ended before a moment.
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -9,7 +10,7 @@ from raiden_perf.errors import UsageError
 from raiden_perf.model.series import SeriesKey
 from raiden_perf.store.statements import insert_new, upsert
 from raiden_perf.store.tables.judgement import detector_states
-from raiden_perf.store.tables.operations import pool_states
+from raiden_perf.store.tables.operations import bisections, pool_states
 from raiden_perf.store.tables.telemetry import (
     SLOT_FIELDS,
     former_names,
@@ -59,7 +60,19 @@ def rename_series(
         connection.execute(former_names.delete().filter_by(name=new.name))
         upsert(connection, former_names, [{"name": old.name, "series_id": series_id}])
         renamed.names[old.name] = new.name
+    # A bisection that broke off goes on from its steps, which name the series.
+    for key, steps in connection.execute(sa.select(*bisections.c["id", "steps"])).all():
+        changed = _with_names(steps, renamed.names)
+        connection.execute(bisections.update().filter_by(id=key).values(steps=changed))
     return renamed
+
+
+def _with_names(data: Any, names: Mapping[str, str]) -> Any:
+    if isinstance(data, dict):
+        return {names.get(key, key): _with_names(value, names) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_with_names(each, names) for each in data]
+    return names.get(data, data)
 
 
 def pools_in_use(connection: sa.Connection) -> set[str]:
