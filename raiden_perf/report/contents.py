@@ -11,6 +11,7 @@ from raiden_perf.errors import UsageError
 from raiden_perf.model.config import Config
 from raiden_perf.model.counters import COUNTERS
 from raiden_perf.model.runs import Run
+from raiden_perf.report.experiments import describe_bisections, describe_commits
 from raiden_perf.report.history import History
 from raiden_perf.report.incidents import Incident, read_incidents
 from raiden_perf.report.night import STATES, Figure, Night, marks, read_night, sensitivity
@@ -64,6 +65,8 @@ def read_contents(
         "nights": [_describe_night(night) for night in nights],
         "reads": find_reads([figure for night in nights for figure in night.figures]),
         "incidents": incidents,
+        "bisections": describe_bisections(connection),
+        **describe_commits(connection, incidents),
         "triage": read_decisions(connection)[::-1],
         "undelivered": [row for row in undelivered(connection) if _is_wanted(config, row[0])],
     }
@@ -113,7 +116,7 @@ def _describe_series(
     state = history.state_of(figure.run_id, figure.state)
     if figure.kind == "nightly" and not is_current:
         state = "vanished"
-    elif figure.kind in ("confirm", "build_check") and state == "unjudged":
+    elif figure.kind not in ("nightly", "import") and state == "unjudged":
         state = "measured"
     if standing.get(figure.id) == "retired" or (figure.value is not None and state != "unverified"):
         state = standing.get(figure.id, state)

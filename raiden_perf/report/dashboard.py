@@ -25,7 +25,7 @@ _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = (
     *("data", "numbers", "words", "address", "parts", "tables", "filters", "charts", "triage"),
     *("incidents", "losses", "series", "overlay", "counters", "compare", "experiments"),
-    *("hops", "scaling", "runs", "overview", "app"),
+    *("hops", "scaling", "benchmarks", "runs", "overview", "app"),
 )
 _NOTICE = jinja2.Template(
     '<!doctype html><meta charset="utf-8"><title>raiden-perf</title>'

@@ -43,7 +43,7 @@ def _end_of(log: WorkerLog) -> WorkerLog:
 
 def _result(row: RunResult) -> dict[str, object]:
     result = vars(row) | (_NO_DETAILS if row.samples_ns is None else {})
-    if row.state == "unjudged" and row.kind in ("confirm", "build_check"):
+    if row.state == "unjudged" and row.kind not in ("nightly", "import"):
         result["state"] = "measured"
     # More digits would not be shown, and do not compress.
     result["counters"] = {

@@ -1,6 +1,7 @@
 """Bisections, and what they found."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
@@ -11,6 +12,7 @@ from raiden_perf.model.cases import Case
 from raiden_perf.model.series import Slot
 from raiden_perf.store.operations import Record
 from raiden_perf.store.runs import slot_of
+from raiden_perf.store.statements import fetch, select_fields
 from raiden_perf.store.tables import operations as tables
 from raiden_perf.store.tables.telemetry import SLOT_FIELDS, series
 
@@ -64,6 +66,27 @@ class BisectionFinding(Record):
         if self.culprit:
             return f"the culprit is {self.culprit}"
         return f"a loss came after {self.after_build}, and no later than {self.up_to_build}"
+
+
+@dataclass(frozen=True)
+class BisectionSummary:
+    """Without its cases, so it can be read without any plug-in."""
+
+    id: str
+    run_id: str
+    pool: str
+    good_build: str
+    bad_build: str
+    outcome: BisectionOutcome
+    alert_id: int | None
+    sources: list[str]
+    steps: list[JsonValue]
+    created_at: datetime
+
+
+def bisection_summaries(connection: sa.Connection) -> list[BisectionSummary]:
+    query = select_fields(BisectionSummary, tables.bisections)
+    return fetch(connection, BisectionSummary, query.order_by(tables.bisections.c.created_at))
 
 
 def series_named(connection: sa.Connection, names: Collection[str]) -> dict[str, tuple[int, Slot]]:

@@ -62,7 +62,7 @@ def test_jax_beside_pytorch_and_engine_beside_engine_on_one_chart(page, large):
     expected = {"native · jax": 12, "native · torch": 18, "nixl · jax": 12, "nixl · torch": 11}
     assert last == pytest.approx(expected, rel=0.01)
     press(page, "Remove")
-    page.fill("[name=q]", "latency native jax")
+    page.fill("[name=q]", "dma latency native jax")
     press(page, "Add")
     reopen(page)
     # A time beside rates: each line is its speed, as a share of its own beginning.
@@ -124,6 +124,7 @@ def test_a_column_sorts_all_rows_by_their_values_and_csv_has_them_all(page, larg
     assert name_of(249) in [row["Series"] for row in rows]
     follow(page, "Runs")
     press(page, "7 days")
+    page.select_option("[name=kind]", "nightly")
     press(page, "Started")
     press(page, "Started")
     assert [row["Run"] for row in saved(page, page)] == [f"night-{n}" for n in range(32, 36)]
@@ -247,3 +248,29 @@ def test_a_series_page_charts_its_counters(page, large):
     assert "CPU time sender 0.167 s/GB 0.100 s/GB" in words(page)
     drawn = chart.evaluate("(chart) => chart.data[0].y")
     assert drawn == pytest.approx([0.1] * 28 + [0.1667] * 8)
+
+
+def test_an_incident_leads_to_its_commits_its_bisection_and_the_build_check(page, large):
+    visit(page, large.url, "incidents", large.open)
+    between = page.get_by_role("link", name="b27 → b28").get_attribute("href")
+    assert between == f"https://git.example/kv/compare/{'0' * 40}...{'2' * 40}"
+    page.locator("[href^='#/experiments/']").click()
+    settle(page)
+    assert headline(page) == ("culprit", "Bisection: culprit found · c1")
+    assert "Commit 111111111111 Copy <twice>" in words(page)
+    assert cells(page, "Outcome") == ["▼ slower", "✕ failed", "▼ slower"]
+    assert "it does not compile" in words(page)
+    follow(page, "Experiments")
+    assert "20.0 GB/s 12.0 GB/s 0.600× 0.580× to 0.620× 8 ▼ slower in d2h" in follow(page, "UTC")
+
+
+def test_a_benchmarks_page_has_a_cases_metrics_together_and_latency_by_load(page, large):
+    visit(page, large.url, "benchmarks")
+    follow(page, "d2d_load")
+    page.fill("[name=q]", "native jax")
+    settle(page)
+    last = saved(page, page)[-1]
+    found = [float(last[name]) for name in ("bandwidth", "p50 latency", "p99 latency")]
+    assert (last["case_name"], found) == ("C16", pytest.approx([20e9, 0.016, 0.08], rel=0.01))
+    [tail] = traces(page, 2).values()
+    assert (tail["x"], tail["y"]) == ([1, 4, 16], pytest.approx([5, 20, 80], rel=0.01))

@@ -13,12 +13,13 @@ const hopValue = (read, hop) => (hopSeries(read, hop)?.current ? hopSeries(read,
 function hopFigure(read, hop) {
   const series = hopSeries(read, hop);
   if (!series?.current) return h("span", { class: "faint" }, "not measured");
-  const worrying = ["bad", "warn", "broken"].includes(look(series.state).tone);
   const borrowed = series.engine !== seriesById.get(read.series_id).engine;
   const text = joined(quantity(series.value, series.unit), borrowed && series.engine);
   return link(
     address("series", series.name),
-    worrying ? h("span", { title: look(series.state).word }, badge(series.state, text)) : text,
+    isWorrying(series)
+      ? h("span", { title: look(series.state).word }, badge(series.state, text))
+      : text,
   );
 }
 

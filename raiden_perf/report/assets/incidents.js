@@ -202,9 +202,12 @@ async function incidentPage(id) {
             bad &&
             link(compareAddress(`night:${good.id}`, `night:${bad.id}`), "Side by side"),
         ],
+        ["Its commit", commitLine(worst.first_bad_build)],
+        ["Commits between", commitRangeLink(worst)],
         ["How to reproduce it", command(`raiden-perf alerts show ${worst.id}`)],
       ]),
     ),
+    bisectionsCard(data.bisections.filter((each) => isAbout(each, incident))),
     await trendCard(
       series,
       [titleOf(series), " ", h("small", {}, variantOf(series)), " ", marks(series)],

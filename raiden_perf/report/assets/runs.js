@@ -91,9 +91,10 @@ function resultsCard(details, query) {
     .map((result) => ({ ...seriesById.get(result.series_id), ...result }))
     .sort(bySeriesUrgency);
   const pass = (row) =>
-    ["confirm", "build_check"].includes(row.kind) &&
+    !hasNights(row) &&
     joined(
       row.kind === "confirm" && "rerun",
+      row.kind === "profile" && "profiled",
       `round ${(row.experiment_round ?? row.round) + 1}`,
       row.arm,
       row.build,
@@ -209,6 +210,7 @@ async function runPage(id, query) {
       againstNightBefore(run),
     ),
     await triageCard(null, actions),
+    bisectionsCard(data.bisections.filter((each) => each.run_id === id)),
     details
       ? [
           logsCard(run, details.logs),

@@ -1,4 +1,4 @@
-// How last night's bandwidth changes with streams and with block size.
+// How last night's figures change with one setting, such as streams, block size or load.
 
 const AXES = [
   { title: "Streams", key: "parallelism", follows: [], tick: String },
@@ -8,6 +8,10 @@ const AXES = [
     follows: ["num_blocks", "num_layers", "model", "tokens"],
     tick: size,
   },
+  { title: "Reads in flight", key: "concurrency", follows: ["requests"], tick: String },
+  { title: "Reads a second", key: "request_rate", follows: ["requests"], tick: String },
+  { title: "Senders", key: "senders", follows: [], tick: String },
+  { title: "Receivers", key: "receivers", follows: [], tick: String },
 ];
 // These repeat block_bytes, or do not change one engine's figure.
 const UNLABELLED = ["block_size", "shape", "baselines"];
@@ -19,6 +23,9 @@ const SETTINGS = {
   num_layers: (count) => counted(count, "layer"),
   num_slots: (count) => counted(count, "slot"),
   tokens: (count) => counted(count, "token"),
+  concurrency: (count) => `${count} in flight`,
+  senders: (count) => counted(count, "sender"),
+  receivers: (count) => counted(count, "receiver"),
   scatter: (shuffled) => (shuffled ? "scattered" : "in order"),
 };
 function setting(key, value) {
@@ -60,7 +67,7 @@ function scalingCard(axis, lines) {
   const [first] = all;
   const fixed = lines.map((line) => common(line.map((series) => settingsOf(series, [axis.key]))));
   const shared = common(fixed);
-  const { divisor, label } = scaleOf(Math.max(...all.map((series) => series.value)), "B/s");
+  const { divisor, label } = scaleOf(Math.max(...all.map((series) => series.value)), first.unit);
   const ticks = [...new Set(all.map(x))];
   const traces = lines.map((line, i) => {
     const points = line.toSorted((a, b) => x(a) - x(b));
@@ -70,7 +77,7 @@ function scalingCard(axis, lines) {
       x: points.map(x),
       y: points.map((series) => series.value / divisor),
       hovertext: points.map((series) =>
-        hover(quantity(series.value, "B/s"), titleOf(series), variantOf(series)),
+        hover(quantity(series.value, series.unit), titleOf(series), variantOf(series)),
       ),
       customdata: points.map((series) => address("series", series.name)),
     };
@@ -87,7 +94,10 @@ function scalingCard(axis, lines) {
     chart(title, traces, {
       showlegend: lines.length > 1,
       xaxis: { title: axis.title, type: "log", tickvals: ticks, ticktext: ticks.map(axis.tick) },
-      yaxis: { title: `Bandwidth (${label})`, rangemode: "tozero" },
+      yaxis: {
+        title: `${first.unit === "s" ? "Time" : "Bandwidth"} (${label})`,
+        rangemode: "tozero",
+      },
     }),
   );
 }
@@ -95,11 +105,14 @@ function scalingCard(axis, lines) {
 /** Each chart's axis and lines. A chart takes as many lines as there are kinds of marker. */
 function scalingCharts(measured) {
   return AXES.flatMap((axis) => {
-    const onAxis = measured.filter((series) => series.parameters[axis.key] > 0);
+    const onAxis = measured.filter(
+      (series) => ["B/s", "s"].includes(series.unit) && series.parameters[axis.key] > 0,
+    );
     return groups(onAxis, (series) => [
       series.pool,
       series.benchmark,
       series.metric,
+      series.unit,
       series.framework,
       series.role,
     ]).flatMap((group) => {
@@ -114,7 +127,7 @@ function scalingCharts(measured) {
 
 function scalingPage(query) {
   const measured = data.series
-    .filter((series) => series.current && series.unit === "B/s" && series.value)
+    .filter((series) => series.current && series.value)
     .sort((a, b) => (b.role === "pair") - (a.role === "pair"));
   const none = () =>
     note(
@@ -133,7 +146,7 @@ function scalingPage(query) {
     box(
       "stack tight",
       h("h1", {}, "Scaling"),
-      note("Last night's bandwidth with one setting varied. A point leads to its series."),
+      note("Last night's figures with one setting varied. A point leads to its series."),
     ),
     scalingCharts(measured).length ? filtered(measured, query, fields, searchText, render) : none(),
   ];

@@ -61,6 +61,8 @@ const STATES = {
   open: ["▼", "open", "bad"],
   slower: ["▼", "slower", "bad"],
   not_excluded: ["?", "loss not excluded", "broken"],
+  culprit: ["▼", "culprit found", "bad"],
+  range: ["?", "narrowed to a range", "warn"],
   stale: ["!", "stale", "warn"],
   absent: ["!", "absent", "warn"],
   not_cleared: ["?", "not cleared", "warn"],
@@ -83,6 +85,7 @@ const STATES = {
   accepted: ["=", "accepted", "plain"],
   retired: ["–", "retired", "plain"],
   closed: ["✓", "closed", "plain"],
+  not_reproduced: ["–", "not reproduced", "plain"],
   withdrawn: ["–", "withdrawn", "plain"],
   excluded: ["–", "excluded", "plain"],
   vanished: ["–", "vanished", "plain"],
@@ -101,6 +104,9 @@ const byUrgency = (a, b) => URGENCY.get(a.state) - URGENCY.get(b.state);
 const METRICS = new Map([
   ["d2h_bandwidth", "D2H bandwidth"],
   ["h2d_bandwidth", "H2D bandwidth"],
+  ["p50_latency", "p50 latency"],
+  ["p99_latency", "p99 latency"],
+  ["slowest_bandwidth", "slowest member's bandwidth"],
 ]);
 const metricOf = (series) => METRICS.get(series.metric) ?? series.metric;
 const titleOf = (series) => `${series.benchmark} ${series.case_name}`;
