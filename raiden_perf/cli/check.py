@@ -72,7 +72,7 @@ def _as_json(concern: Concern) -> dict[str, object]:
 def _print_status(status: Status) -> None:
     print(f"\n{printable(status.headline)}.")
     for concern in status.concerns:
-        if concern.state not in ("regressed", "suspect", "muted", "no_baseline"):
+        if concern.state not in ("regressed", "known", "suspect", "muted", "no_baseline"):
             is_named = concern.run_id in concern.message
             print(f"  {printable(str(concern) if is_named else f'{concern} ({concern.run_id})')}")
 

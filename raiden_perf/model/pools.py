@@ -75,5 +75,7 @@ class PoolBase(WorkerSettings):
     confirm_budget_s: float = Field(default=300, ge=0)
     #: The time for bisecting the alerts that a night puts down to the build; 0 turns that off.
     bisect_budget_s: float = Field(default=0, ge=0)
+    #: Which alerts fail a night: every `open` one, or only a `new` one.
+    fail_on: Literal["open", "new"] = "open"
     #: When the watchdog reports that the pool has no fresh data.
     stale_after_s: Seconds = 36 * 3600

@@ -73,10 +73,13 @@ def print_run(store: Store, run_id: str, console: Console) -> None:
                 out.gap()
                 out.table(table)
             out.gap()
+    new = [each for each in open_incidents if each.id in status.new_incident_ids]
     findings = [
         *_failures(night),
+        *_incidents(night, new, are_new=True),
         *_concerns(status),
-        *_changes(night, open_incidents),
+        *_changes(night),
+        *_incidents(night, [each for each in open_incidents if each not in new], are_new=False),
         *_coverage(night),
         *_doubts(night),
     ]
@@ -116,13 +119,22 @@ def _concerns(status: Status) -> Iterator[_Finding]:
         yield colour, f"{label}: {one_line(str(concern), _REASON_LIMIT)}", list(concern.series)
 
 
-def _changes(night: Night, open_incidents: list[Incident]) -> Iterator[_Finding]:
+def _weight(incident: Incident) -> tuple[bool, bool, float]:
+    """Unmuted first, then what is put down to software, then the largest."""
+    size_pct = abs(incident.alerts[0].change_pct or 0)
+    return incident.state == "open", incident.cause in ("build", "dependency"), size_pct
+
+
+def _incidents(
+    night: Night, open_incidents: list[Incident], *, are_new: bool
+) -> Iterator[_Finding]:
     tonight = {figure.id: figure.change_pct for figure in night.figures}
-    for incident in open_incidents:
+    for incident in sorted(open_incidents, key=_weight, reverse=True):
         alerts = incident.open_alerts
         facts = (
             f"{'MUTED' if incident.state == 'muted' else 'REGRESSED'}: incident {incident.id} "
             f"on {incident.pool}, since {minute(incident.first_bad_at)}",
+            "NEW tonight" if are_new else "already known" * (incident.state == "open"),
             incident.hop and f"hop {incident.hop}",
             f"cause {incident.cause_in_words}",
             f"build {incident.builds}",
@@ -131,6 +143,9 @@ def _changes(night: Night, open_incidents: list[Incident]) -> Iterator[_Finding]
         state = "regressed" if incident.state == "open" else "muted"
         lines = [_change_line(each) + _since(each, tonight.get(each.series_id)) for each in alerts]
         yield state, "; ".join(filter(None, facts)), lines
+
+
+def _changes(night: Night) -> Iterator[_Finding]:
     meanings = {"suspect": "worse than usual, not confirmed", "improved": "better than before"}
     for state, meaning in meanings.items():
         changed = (figure for figure in night.figures if figure.state == state)
@@ -221,6 +236,8 @@ def _outcome(night: Night, status: Status) -> tuple[str, str]:
     if status.exit_status == ExitStatus.REGRESSION:
         alerts = sum(len(concern.series) for concern in status.of("regressed"))
         return "regressed", f"REGRESSION: {counted(alerts, 'open alert')}. {summary}"
+    if status.state == "known":
+        return "suspect", f"{status.headline}. {summary}"
     if status.state == "no_baseline" and counts.keys() == {"no_baseline"}:
         why = "later nights are judged against this one"
         checked = all(figure.verified for figure in night.figures if figure.value is not None)

@@ -20,6 +20,7 @@ State = Literal[
     "unjudged",
     "stale",
     "absent",
+    "known",
     "not_cleared",
     "suspect",
     "retried",
@@ -46,6 +47,7 @@ _HEADLINES: dict[State, str] = {
     "unjudged": "{series} not judged yet",
     "stale": "No fresh data from {pools}",
     "absent": "{series} of the imported history stopped coming",
+    "known": "Nothing new, but {series} still regressed, in {incidents}",
     "not_cleared": "No confirmed regression, but the new build is not cleared",
     "suspect": "No confirmed regression, but {series} to watch",
     "retried": "No regression, but a first attempt failed",
@@ -72,6 +74,8 @@ class Concern:
     incident_ids: tuple[int, ...] = ()
     #: In place of the state's usual one.
     headline: str = ""
+    #: Of its incidents, those that have opened or gained an alert since the last regressed night.
+    new_incident_ids: tuple[int, ...] = ()
 
     @property
     def exit_status(self) -> ExitStatus:
@@ -134,6 +138,10 @@ class Status:
             incidents=counted(len(incidents), "open incident"),
             pools=", ".join(sorted({concern.pool for concern in worst})),
         )
+
+    @property
+    def new_incident_ids(self) -> set[int]:
+        return {number for concern in self.concerns for number in concern.new_incident_ids}
 
     @property
     def pools(self) -> list[str]:

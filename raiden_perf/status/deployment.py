@@ -58,7 +58,8 @@ def deployment_status(
                 Concern("excluded", pool, f"the night {excluded} was excluded", excluded)
             )
     alerts = read_alerts(connection, state="open")
-    concerns += alert_concerns(alerts, now)
+    newest_runs = {pool: own[0][0] for pool, own in nights.items()}
+    concerns += alert_concerns(connection, alerts, newest_runs, now)
     concerns += _leaked_leases(connection, now, concerns)
     due = [alert.muted_until for alert in alerts if alert.muted_until and alert.muted_until > now]
     for pool, last_at, stale_at in freshness(connection, config, set(nights) - {""}):

@@ -16,6 +16,7 @@ from raiden_perf.store.activity import attempt_summaries, compared_series, toler
 from raiden_perf.store.alerts import AlertRow, read_alerts
 from raiden_perf.store.bisections import Bisection, BisectionFinding
 from raiden_perf.store.figures import Figure, night_figures, series_of_night_before
+from raiden_perf.store.news import fails_only_on_news, known_alerts
 from raiden_perf.store.operations import LeaseRecord
 from raiden_perf.store.outcomes import Outcome, Part, read_outcomes, read_parts, save_outcomes
 from raiden_perf.store.runs import Problem, finish_run, get_run, lost_figures, problems
@@ -99,22 +100,37 @@ def with_alerts(connection: sa.Connection, status: Status, run: Run) -> Status:
     if run.kind != "nightly":
         return status
     alerts = [a for a in read_alerts(connection, state="open") if a.pool in status.judged]
-    concerns = (*status.concerns, *alert_concerns(alerts, clock.now()))
+    nights = dict.fromkeys(status.judged, run)
+    concerns = (*status.concerns, *alert_concerns(connection, alerts, nights, clock.now()))
     return Status(concerns, status.judged, status.subject)
 
 
-def alert_concerns(open_alerts: Iterable[AlertRow], now: datetime) -> Iterator[Concern]:
+def alert_concerns(
+    connection: sa.Connection,
+    open_alerts: Iterable[AlertRow],
+    nights: Mapping[str, Run],
+    now: datetime,
+) -> Iterator[Concern]:
+    """`nights` has the night by which each pool's alerts are new or known."""
     groups: dict[tuple[str, str], list[AlertRow]] = defaultdict(list)
     for alert in open_alerts:
         groups[alert.pool, alert.state_at(now)].append(alert)
-    for (pool, state), alerts in groups.items():
-        names = tuple(dict.fromkeys(alert.series for alert in alerts))
+    for (pool, alert_state), alerts in groups.items():
+        names, run = tuple(dict.fromkeys(alert.series for alert in alerts)), nights.get(pool)
+        state: State = "regressed" if alert_state == "open" else "muted"
+        new = []
+        if state == "regressed":
+            known = known_alerts(connection, run, pool) if run else set()
+            new = [alert for alert in alerts if alert.id not in known]
+            if run and not new and fails_only_on_news(connection, run, pool):
+                state = "known"
         yield Concern(
-            "regressed" if state == "open" else "muted",
+            state,
             pool,
-            f"{len(names)} series with {'an open' if state == 'open' else 'a muted'} alert",
+            f"{len(names)} series with {'a muted' if state == 'muted' else 'an open'} alert",
             series=names,
             incident_ids=tuple({alert.incident_id for alert in alerts if alert.incident_id}),
+            new_incident_ids=tuple({alert.incident_id for alert in new if alert.incident_id}),
         )
 
 

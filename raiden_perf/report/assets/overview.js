@@ -166,6 +166,13 @@ function poolsCard() {
   );
 }
 
+/** What is put down to software first, then the largest. */
+function byWeight(a, b) {
+  const isSure = (incident) => ["build", "dependency"].includes(incident.cause);
+  const size = (incident) => Math.abs(incident.alerts[0].change_pct ?? 0);
+  return isSure(b) - isSure(a) || size(b) - size(a);
+}
+
 function overviewPage() {
   if (!data.runs.length) {
     return banner(
@@ -182,13 +189,15 @@ function overviewPage() {
     );
   }
   const current = data.series.filter((series) => series.current);
-  const open = data.incidents.filter((incident) => incident.state === "open");
+  const news = new Set(data.status.concerns.flatMap((concern) => concern.new_incident_ids));
+  const open = data.incidents.filter((incident) => incident.state === "open").sort(byWeight);
+  const fresh = open.filter((incident) => news.has(incident.id));
   const suspects = current.filter((series) => series.state === "suspect").sort(byChange);
   const uncleared = current.filter((series) => series.uncleared).sort(byChange);
   const findings = present([
     data.nights.map(problemFindings),
     concernFindings("failed", "series_changed"),
-    open.map(incidentFinding),
+    fresh.map(incidentFinding),
     concernFindings("absent"),
     data.pools.filter(isStale).map(staleFinding),
     data.runs
@@ -217,6 +226,7 @@ function overviewPage() {
         `The reruns could not clear the new build in ${counted(uncleared.length, "series")}`,
         table(SERIES_COLUMNS, uncleared, 3),
       ),
+    open.filter((incident) => !news.has(incident.id)).map(incidentFinding),
     concernFindings("retried", "noisy"),
     data.incidents.filter((incident) => incident.state === "muted").map(incidentFinding),
     data.nights.map(seriesChanges),
@@ -257,6 +267,8 @@ function overviewPage() {
       title,
       runLines,
       advice && h("p", {}, advice),
+      open.length &&
+        h("p", {}, `Incidents: ${fresh.length} new, ${open.length - fresh.length} already known.`),
       box("row", stateCounts(current)),
       data.sensitivity && note(data.sensitivity),
     ),
