@@ -1,5 +1,7 @@
 """The geometry of a model's KV cache, from the terms that people who serve it use."""
 
+import functools
+import logging
 import math
 import os
 import re
@@ -11,7 +13,9 @@ from raiden_perf.model.base import Model, parse
 from raiden_perf.model.cases import Count, Dtype, canonical_dtype, case_type
 from raiden_perf.model.geometry import PAGE_TOKENS, Ranks, ReshardingCase, TransferCase
 from raiden_perf.model.hub import fetch_config
+from raiden_perf.model.model_configs import cache_layout
 from raiden_perf.model.user_files import read_json
+from raiden_perf.model.words import printable
 
 _HUB_NAME = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}(?<!\.json)", re.ASCII)
 _DERIVED_KEYS = {"shape", "token_shape", "num_layers", "num_blocks", "block_size"}
@@ -105,34 +109,22 @@ def _ranks(fields: dict[str, Any], geometry: Geometry) -> dict[str, int]:
 
 
 def _from_config(config: dict[str, Any], path: Path) -> Geometry:
-    # A multimodal model keeps its language model's settings in a table of their own.
-    if isinstance(config.get("text_config"), dict):
-        own = {key: value for key, value in config["text_config"].items() if value is not None}
-        config = config | own
-
-    def count(*keys: str) -> int:
-        key = next((key for key in keys if config.get(key) is not None), None)
-        if key is None:
-            raise UsageError(f"{path} has no {keys[0]}, so the cache's shape is unknown")
-        return parse(Count, config[key], f"{path}: {key}")
-
-    heads = ("num_attention_heads", "n_head")
-    if config.get("kv_lora_rank"):
-        token_shape = (1, 1, count("kv_lora_rank") + count("qk_rope_head_dim"))
-    else:
-        one_head = config.get("multi_query") and not config.get("new_decoder_architecture")
-        kv_heads = 1 if one_head else count("num_key_value_heads", "num_kv_heads", *heads)
-        if config.get("head_dim"):
-            token_shape = (kv_heads, 2, count("head_dim"))
-        else:
-            token_shape = (kv_heads, 2, count("hidden_size", "n_embd") // count(*heads))
+    layout = cache_layout(config, path)
+    if layout.notes:
+        _tell_once(f"note: {printable(str(path))}: {'; '.join(layout.notes)}")
     fields = {
         "name": _model_name(path),
-        "num_layers": count("num_hidden_layers", "n_layer"),
-        "token_shape": token_shape,
-        "dtype": canonical_dtype(config.get("dtype") or config.get("torch_dtype") or "bf16"),
+        "num_layers": layout.num_layers,
+        "token_shape": layout.token_shape,
+        "dtype": canonical_dtype(layout.dtype),
     }
     return parse(Geometry, fields, str(path))
+
+
+@functools.cache
+def _tell_once(note: str) -> None:
+    """A suite reads its model again for each case."""
+    logging.getLogger(__name__).warning("%s", note)
 
 
 def _model_name(path: Path) -> str:
