@@ -13,11 +13,13 @@ from raiden_perf.importers.bare_values import number_in
 from raiden_perf.importers.google_benchmark import Row
 from raiden_perf.importers.source import BadInputError, Source, tidy
 from raiden_perf.importers.times import is_date
+from raiden_perf.importers.units import identifier
 from raiden_perf.model.imports import ImportedValue
 
 FORMAT = google_benchmark.FORMAT
 
-_HEADER = re.compile(r'^"?name"?,"?iterations"?,"?real_time"?,"?cpu_time"?,"?time_unit\b', re.M)
+#: Also as a spreadsheet saves it, since as a plain table it would lose its units.
+_HEADER = re.compile(r"^(?=.*name)(?=.*real[_ ]time)(?=.*time[_ ]unit).*?([,;\t])", re.M | re.I)
 _TEXTS = ("name", "time_unit", "label", "error_occurred", "error_message")
 
 
@@ -34,16 +36,18 @@ def read(source: Source, text: str) -> Iterator[ImportedValue]:
     # A file of its own begins with the context that the console gets too.
     date = next((line for line in map(tidy, above) if is_date(line)), None)
     context = {"date": date} if date else {}
-    rows = list(_rows(text[header.start() :], len(above) - 1))
+    rows = list(_rows(text[header.start() :], header[1], len(above) - 1))
     import_run = google_benchmark.import_run_of(source, context, [*map(Row.model_dump, rows)])
     return google_benchmark.read_rows(source, rows, import_run, len(above))
 
 
-def _rows(table: str, lines_above: int) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(table), strict=True)
+def _rows(table: str, separator: str, lines_above: int) -> Iterator[Row]:
+    reader = csv.reader(io.StringIO(table), delimiter=separator, skipinitialspace=True, strict=True)
     try:
-        headings = next(reader)
-        for cells in filter(any, reader):
+        headings = [*map(identifier, next(reader))]
+        if "time_unit" not in headings:
+            raise BadInputError("the header has no column time_unit", lines_above + 1)
+        for cells in filter(any, ([*map(tidy, row)] for row in reader)):
             line = lines_above + reader.line_num
             # A row that was skipped has no cells for the counters.
             if not headings.index("time_unit") < len(cells) <= len(headings):

@@ -143,6 +143,11 @@ def test_each_imports_with_no_flag_however_it_was_saved(saved, name):
     assert {each.series.key.benchmark for each in records(saved(text))} == {name}
 
 
+def test_google_benchmarks_csv_keeps_its_units_after_a_spreadsheet(saved):
+    resaved = GBENCH.replace(",", ";").replace("time_unit", "Time Unit") + " \n"
+    assert figures(saved(resaved)) == figures(saved(GBENCH))
+
+
 def test_times_builds_and_directions_come_from_the_file(saved):
     found = [
         (f"{each.import_run.measured_at:%d %H}", each.import_run.build, each.series.better)

@@ -146,9 +146,8 @@ def _survey(table: Table) -> list[Column]:
 
 def _assign_roles(source: Source, columns: list[Column]) -> dict[str, Column]:
     roles: dict[str, Column] = {}
-    for column in columns:
-        if source.options.time_column and column.is_named([source.options.time_column]):
-            roles["time"] = column
+    if named := source.options.time_column:
+        roles.update(("time", each) for each in columns if each.is_named([named]))
     by_name = {column.name: column for column in columns if column not in roles.values()}
     for name, role in _ROLES.items():
         column = by_name.get(name)
