@@ -40,6 +40,11 @@ with DAG(
             exclusiveMaximum=100,
             description="The loss of speed to exclude.",
         ),
+        "profile": Param(
+            False,
+            type="boolean",
+            description="Then profile both builds; `raiden-perf profiles RUN` shows the result.",
+        ),
     },
     **settings.dag_settings(config),
 ) as dag:

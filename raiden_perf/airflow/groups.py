@@ -48,13 +48,14 @@ def build_check(
     budget_s: float | XComArg | None = None,
     require_conclusive: bool | XComArg | None = None,
     tolerance_pct: float | XComArg | None = None,
+    profile: bool | XComArg | None = None,
     from_params: bool = False,
 ) -> TaskGroup:
     """Measure a new build against a known one, in turns on the same hosts. See `nightly`."""
     if build is None and not from_params:
         raise TypeError("build_check needs the argument `build`, or from_params=True")
     arguments = {"build": build, "against": against, "pool": pool, "suite": suite}
-    more = {"filter": filter, "budget_s": budget_s}
+    more = {"filter": filter, "budget_s": budget_s, "profile": profile}
     gate = {"require_conclusive": require_conclusive, "tolerance_pct": tolerance_pct}
     return _group(group_id, BuildCheckRequest.kind, arguments | more | gate, from_params)
 

@@ -9,6 +9,7 @@ from raiden_perf.airflow.once import run_once
 from raiden_perf.builds.sources import BUILD_FORMS
 from raiden_perf.cli.common import ConfigOption, JsonOption, print_json, stdout
 from raiden_perf.cli.output_files import require_safe_output
+from raiden_perf.cli.profiles import save_flame_graphs
 from raiden_perf.cli.running import (
     FilterOption,
     PoolOption,
@@ -60,6 +61,9 @@ def compare(
     tolerance_pct: Annotated[
         float, typer.Option(help="The loss of speed to exclude.")
     ] = DEFAULT_TOLERANCE_PCT,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Then show where the added time went.")
+    ] = False,
     junit: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write JUnit XML there too.")
     ] = None,
@@ -77,7 +81,13 @@ def compare(
             junit, BuildComparison("", ExitStatus.FAILED, _UNFINISHED, [], has_failed=True)
         )
     settings = load_config(config)
-    flags = {"suite": suite, "pool": pool, "filter": filters, "budget_s": budget_s}
+    flags = {
+        "suite": suite,
+        "pool": pool,
+        "filter": filters,
+        "budget_s": budget_s,
+        "profile": profile,
+    }
     gate = {"require_conclusive": require_conclusive, "tolerance_pct": tolerance_pct}
     request: BuildCheckRequest = parse(
         BuildCheckRequest, {"build": build, "against": against, **flags, **gate}, "compare"
@@ -86,11 +96,14 @@ def compare(
     with open_store() as store, showing_progress():
         run_id = run_once(store, settings, config_path(config), checked(store, settings, request))
         comparison = read_comparison(store, run_id)
+    graphs = save_flame_graphs(run_id, comparison.profiles) if comparison.profiles else None
     if json:
-        print_json(as_json(comparison))
+        print_json(as_json(comparison) | {"flame_graphs": graphs})
     elif markdown:
         print(as_markdown(comparison))
     else:
+        if graphs:
+            print(f"Flame graphs: {graphs}")
         print_comparison(comparison, stdout)
     if junit:
         _write_junit(junit, comparison)

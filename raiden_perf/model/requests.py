@@ -46,6 +46,8 @@ class BuildCheckRequest(NightlyRequest):
     #: Pass only if every series excludes a loss of `tolerance_pct` of its speed.
     require_conclusive: bool = False
     tolerance_pct: float = Field(default=DEFAULT_TOLERANCE_PCT, gt=0, lt=100)
+    #: End with a round of each build under profilers.
+    profile: bool = False
 
 
 class BisectRequest(Selection):

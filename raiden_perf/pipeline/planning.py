@@ -249,7 +249,7 @@ class Planner:
             filtered=bool(request.filter),
         )
         if isinstance(request, BuildCheckRequest):
-            gate = request.model_dump(include={"require_conclusive", "tolerance_pct"})
+            gate = request.model_dump(include={"require_conclusive", "tolerance_pct", "profile"})
             assignment = assignment.model_copy(update=gate)
         cases: tuple[Case, ...] = ()
         try:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import jinja2
 
-from raiden_perf.model.profiles import Profile
+from raiden_perf.model.profiles import PREEMPTED, WAITING, Profile
 from raiden_perf.model.units import format_time
 from raiden_perf.report.profiles import BuildProfiles
 
@@ -30,6 +30,8 @@ class Box(NamedTuple):
 class _Node:
     #: A frame's time with its callees', under the baseline and under the candidate.
     seconds: list[float] = field(default_factory=lambda: [0.0, 0.0])
+    #: Without waits: every thread that waits for a delay grows by as much as its cause.
+    added_s: float = 0
     callees: dict[str, "_Node"] = field(default_factory=dict)
 
 
@@ -43,11 +45,13 @@ def boxes(baseline: Profile, candidate: Profile) -> list[Box]:
     root = _Node()
     for arm, profile in enumerate((baseline, candidate)):
         for frames, own_s in profile.stacks:
+            added_s = 0 if frames[-1] in (WAITING, PREEMPTED) else own_s if arm else -own_s
             node = root
             node.seconds[arm] += own_s
             for frame in frames:
                 node = node.callees.setdefault(frame, _Node())
                 node.seconds[arm] += own_s
+                node.added_s += added_s
     if root.seconds[1] <= 0:
         return []
     found = list(_place(root, 0, 0, root.seconds[1]))
@@ -61,6 +65,6 @@ def _place(caller: _Node, depth: int, left: float, whole_s: float) -> Iterator[B
         width = after_s / whole_s
         if width >= _LEAST_WIDTH:
             times = f"{format_time(before_s)} -> {format_time(after_s)}"
-            yield Box(frame, times, depth, left, width, after_s - before_s)
+            yield Box(frame, times, depth, left, width, node.added_s)
             yield from _place(node, depth + 1, left, whole_s)
         left += width
