@@ -11,6 +11,7 @@ from raiden_perf.model.cases import find_case_type
 from raiden_perf.model.software import Software, changes_between
 from raiden_perf.model.suites import bundled_suites
 from raiden_perf.regression.steps import LOOK_BACK_NIGHTS
+from raiden_perf.report.commits import Blame, blame_alerts
 from raiden_perf.store import verdicts
 from raiden_perf.store.alerts import AlertRow, read_alerts
 from raiden_perf.store.operations import Assignment, KnownBuild
@@ -42,6 +43,7 @@ class AlertDetails:
     #: Empty for what another tool measured.
     command: str
     decisions: list[Decision]
+    blame: Blame
 
 
 def alert_details(connection: sa.Connection, alert: AlertRow) -> AlertDetails:
@@ -63,6 +65,7 @@ def alert_details(connection: sa.Connection, alert: AlertRow) -> AlertDetails:
         environment_changes=_environment_changes(connection, good, bad),
         command=_command(connection, alert, good, bad),
         decisions=read_decisions(connection, alert_id=alert.id),
+        blame=blame_alerts(connection, [alert])[alert.id],
     )
 
 

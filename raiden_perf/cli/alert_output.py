@@ -72,6 +72,7 @@ def print_details(details: AlertDetails) -> None:
         "Change": [f"{percent(alert.change_pct)}, {' to '.join(levels)}: {_KINDS[alert.kind]}"],
         "Last good": [_night(details.last_good_at, details.last_good_run, alert.last_good_build)],
         "First bad": [_night(alert.first_bad_at, details.first_bad_run, alert.first_bad_build)],
+        **_blame(details),
         "Last night": [details.last_night],
         "Cause": [with_changes(alert.cause, alert.software_changes), *details.reruns],
         "Hop": [alert.hop or "", alert.hop_reason],
@@ -116,6 +117,13 @@ def _night(moment: datetime | None, run_id: str | None, build: str) -> str:
     if moment is None:
         return "none"
     return f"{when(moment)}, run {run_id}" + (f", build {build}" if build else "")
+
+
+def _blame(details: AlertDetails) -> dict[str, list[str]]:
+    fields: dict[str, list[str]] = defaultdict(list)
+    for label, text, link in details.blame.facts():
+        fields[label] += [text, link]
+    return fields
 
 
 def _environment(details: AlertDetails) -> list[str]:

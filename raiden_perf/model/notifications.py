@@ -8,6 +8,7 @@ from raiden_perf.model.base import Model
 
 EventKind = Literal[
     "incident",
+    "culprit",
     "recovery",
     "failed_night",
     "warning",

@@ -21,8 +21,10 @@ TIMEOUT_S = 30
 
 _SEVERITY: dict[EventKind, apprise.NotifyType] = {
     "incident": apprise.NotifyType.FAILURE,
+    "culprit": apprise.NotifyType.WARNING,
     "recovery": apprise.NotifyType.SUCCESS,
     "failed_night": apprise.NotifyType.FAILURE,
+    "warning": apprise.NotifyType.WARNING,
     "stale_pool": apprise.NotifyType.WARNING,
     "leaked_host": apprise.NotifyType.FAILURE,
     "pipeline_failure": apprise.NotifyType.FAILURE,

@@ -15,6 +15,7 @@ from raiden_perf.report.night import problem_groups
 from raiden_perf.status.deployment import pool_nights
 from raiden_perf.status.runs import own_status
 from raiden_perf.store import Store, outbox
+from raiden_perf.store.commits import is_bisected
 
 
 def notify(store: Store, config: Config) -> list[str]:
@@ -86,6 +87,10 @@ def _incident_events(connection: sa.Connection, url: str) -> Iterator[outbox.Eve
     for incident in read_incidents(connection, outbox.is_unannounced_incident(known)):
         if incident.state == "open":
             yield messages.new_incident(incident, announced[incident.id] + 1, url)
+    # One that is announced with its culprit gets this too, at the next pass.
+    for incident in read_incidents(connection, is_bisected(known)):
+        if incident.state == "open":
+            yield from (messages.culprit(incident, each, url) for each in incident.blame.culprits)
     for incident in read_incidents(connection, outbox.is_ended_incident(known)):
         if any(alert.state == "recovered" for alert in incident.alerts):
             yield messages.recovery(incident, announced[incident.id], url)

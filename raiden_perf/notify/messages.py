@@ -7,6 +7,7 @@ from raiden_perf.clock import now
 from raiden_perf.model.counters import in_words
 from raiden_perf.model.runs import Run
 from raiden_perf.model.words import counted, minute, percent
+from raiden_perf.report.commits import Culprit
 from raiden_perf.report.incidents import Alert, Incident
 from raiden_perf.report.night import ProblemGroup
 from raiden_perf.report.text import change_in_words, one_line, page_link
@@ -36,6 +37,13 @@ def new_incident(incident: Incident, episode: int, dashboard_url: str) -> Event:
     title = f"{what}{_on(incident.pool)}: {counted(len(alerts), 'series')}, {size}"
     link = page_link(dashboard_url, "incidents", incident.id)
     return Event("incident", f"{incident.id}#{episode}", _title(title), _body(lines, link))
+
+
+def culprit(incident: Incident, found: Culprit, dashboard_url: str) -> Event:
+    title = f"Culprit{_on(incident.pool)}: {found.text}"
+    lines = [f"Incident {incident.id} has been bisected.", *_alert_lines(incident.open_alerts)]
+    body = _body([*lines, *_facts(incident)], page_link(dashboard_url, "incidents", incident.id))
+    return Event("culprit", f"{incident.id}#{found.build}", _title(title), body)
 
 
 def incident_of(subject: str) -> int:
@@ -138,6 +146,11 @@ def _facts(incident: Incident) -> list[str]:
     return [
         f"First bad night: {minute(incident.first_bad_at)}",
         f"Build: {incident.builds}",
+        *(
+            line
+            for label, text, link in incident.blame.facts()
+            for line in filter(None, (f"{label}: {text}", link))
+        ),
         *([f"Hop: {incident.hop}"] if incident.hop else []),
         f"Cause: {incident.cause_in_words}",
         *([f"Counters: {in_words(moved)}"] if moved else []),

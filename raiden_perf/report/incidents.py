@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 
+from raiden_perf.report.commits import Blame, blame_alerts, merged
 from raiden_perf.store.alerts import IncidentAlert, IncidentRow, incident_alerts, incident_rows
 
 Alert = IncidentAlert
@@ -23,6 +24,7 @@ class Incident(IncidentRow):
 
     #: The open ones first, and of those the largest change.
     alerts: list[Alert]
+    blame: Blame
 
     @property
     def open_alerts(self) -> list[Alert]:
@@ -58,11 +60,14 @@ def read_incidents(
     members = defaultdict(list)
     for alert in incident_alerts(connection, *conditions):
         members[alert.incident_id].append(alert)
+    blames = blame_alerts(connection, [alert for own in members.values() for alert in own])
     found = []
     for row in incident_rows(connection, *conditions):
         if own := sorted(members[row.id], key=_urgency):
             state = own[0].state if own[0].state in ("open", "muted") else "closed"
-            found.append(Incident(**vars(replace(row, state=state)), alerts=own))
+            standing = [alert for alert in own if alert.state != "withdrawn"] or own
+            blame = merged([blames[alert.id] for alert in standing])
+            found.append(Incident(**vars(replace(row, state=state)), alerts=own, blame=blame))
     return found
 
 

@@ -64,7 +64,11 @@ const ALERT_COLUMNS = [
 
 const IN_BRIEF = ["Series", "Last 60 nights", "Before", "Now", "Change", "Alert"];
 
+/** A commit or a range of them, which leads to the repository's page if it has one. */
+const linked = ({ text, link: href }) => (href ? h("a", { href, rel: "noreferrer" }, text) : text);
+
 function incidentFacts(incident) {
+  const { range, narrowed, culprits } = incident.blame;
   const fact = (name, value) =>
     value && h("span", {}, h("span", { class: "faint" }, `${name} `), h("b", {}, value), "\u2003");
   return box(
@@ -73,6 +77,9 @@ function incidentFacts(incident) {
     fact("Hop", incident.hop),
     fact("Cause", causeOf(incident)),
     fact("Build", incidentBuilds(incident)),
+    range && fact("Commits", linked(range)),
+    narrowed.map((each) => fact("Narrowed to", linked(each))),
+    culprits.map((each) => fact("Culprit", linked(each))),
   );
 }
 
