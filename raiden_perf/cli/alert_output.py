@@ -16,7 +16,7 @@ from raiden_perf.store.triage import Decision
 _PUBLIC = (
     *("id", "incident_id", "series", "pool", "kind", "change_pct", "baseline", "value", "unit"),
     *("first_bad_at", "raised_at", "closed_at", "first_bad_build", "last_good_build"),
-    *("cause", "software_changes", "hop", "muted_until", "slowest_member"),
+    *("cause", "software_changes", "hop", "muted_until", "moved_counters", "slowest_member"),
 )
 _KINDS = {
     "step": "a confirmed step",
@@ -77,6 +77,7 @@ def print_details(details: AlertDetails) -> None:
         "Cause": [with_changes(alert.cause, alert.software_changes), *details.reruns],
         "Hop": [alert.hop or "", alert.hop_reason],
         "Slowest": [alert.slowest_member or ""],
+        "Counters": [moved["text"] for moved in alert.moved_counters],
         "Incident": [f"{alert.incident_id or 'none'}{others}"],
         "Environment": _environment(details),
         "Reproduce": [details.command],

@@ -1,5 +1,6 @@
 """From the kernel's counters to the alert or the comparison that names them."""
 
+import json
 import mmap
 import time
 
@@ -21,6 +22,7 @@ from raiden_perf.store.measurements import Batch, ingest
 from raiden_perf.store.runs import start_run
 from raiden_perf.timing.context import Context
 from raiden_perf.timing.loop import TimedCall
+from tests.support.cli import cli
 from tests.support.groups import run_group
 from tests.support.jobs import Worker, make_job
 from tests.support.namespaces import two_hosts
@@ -59,6 +61,9 @@ def test_an_alert_names_the_counters_that_moved(store):
     for _ in range(3):
         pool.night([result(value=70, counters=faults(4000))])
     said = "minor page faults on the sender: 100 -> 4000 per call"
+    assert f"Counters     {said}\n" in cli("alerts", "show", 1).stdout
+    [moved] = json.loads(cli("alerts", "show", 1, "--json").stdout)["moved_counters"]
+    assert (moved["counter"], moved["before"], moved["after"]) == ("minor_faults", 100, 4000)
     with store.read() as connection:
         [incident] = read_incidents(connection)
     assert f"Counters: {said}" in new_incident(incident, 1, "").body.splitlines()
