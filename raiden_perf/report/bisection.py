@@ -7,6 +7,7 @@ from typing import Any
 from rich.console import Console
 
 from raiden_perf.errors import ExitStatus, RunError
+from raiden_perf.model.requests import DEFAULT_TOLERANCE_PCT
 from raiden_perf.model.words import counted
 from raiden_perf.regression.bisection import BisectionStep, replay
 from raiden_perf.regression.comparison import Comparison
@@ -61,6 +62,8 @@ class BisectionReport:
         last = self.steps[-1].answer.compared.values()
         worst_pct = max(100 * (1 - (each.low or 0)) for each in last)
         left_open = f" One of up to {worst_pct:.0f}% is not excluded." if worst_pct > 0 else ""
+        if worst_pct >= DEFAULT_TOLERANCE_PCT:
+            left_open += " More rounds (--budget-s) or a quieter machine would settle that."
         return f"Could not reproduce a loss.{left_open}"
 
 

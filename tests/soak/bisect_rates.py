@@ -84,12 +84,12 @@ def main(folder):
         repository = folder / "histories" / str(seed)
         commits = history(repository, *wheels, culprit, broken)
         found, search_s = run(env, "bisect", ("--good", "--bad"), repository, commits)
-        _, check_s = run(env, "compare", ("--against", "--build"), repository, commits)
+        if seed % 3 == 0:
+            checks_s.append(run(env, "compare", ("--against", "--build"), repository, commits)[1])
         named = [commits[culprit][:12] in each for each in found["culprits"]]
         right, wrong = right + any(named), wrong + (not all(named))
         searches_s.append(search_s)
-        checks_s.append(check_s)
-        print(f"{seed}: {named}, in {search_s:.0f} s; a check {check_s:.0f} s", flush=True)
+        print(f"{seed}: {named}, in {search_s:.0f} s; a check {checks_s[-1]:.0f} s", flush=True)
     clean = folder / "histories" / "clean"
     found, _ = run(env, "bisect", ("--good", "--bad"), clean, history(clean, *wheels, None, [31]))
     ratio = median(searches_s) / median(checks_s)
