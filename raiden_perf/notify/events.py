@@ -10,7 +10,7 @@ from raiden_perf.model.config import Config
 from raiden_perf.model.notifications import Destination, EventKind
 from raiden_perf.notify import messages
 from raiden_perf.report.dashboard import default_path
-from raiden_perf.report.incidents import read_incidents
+from raiden_perf.report.incidents import ranked, read_incidents
 from raiden_perf.report.night import problem_groups
 from raiden_perf.status.deployment import pool_nights
 from raiden_perf.status.runs import own_status
@@ -84,7 +84,7 @@ def _incident_events(connection: sa.Connection, url: str) -> Iterator[outbox.Eve
     """
     announced, ended = _times_told(connection, "incident"), _times_told(connection, "recovery")
     known = list(announced - ended)
-    for incident in read_incidents(connection, outbox.is_unannounced_incident(known)):
+    for incident in ranked(read_incidents(connection, outbox.is_unannounced_incident(known))):
         if incident.state == "open":
             yield messages.new_incident(incident, announced[incident.id] + 1, url)
     # One that is announced with its culprit gets this too, at the next pass.

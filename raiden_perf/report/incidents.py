@@ -71,5 +71,15 @@ def read_incidents(
     return found
 
 
+def ranked(incidents: list[Incident]) -> list[Incident]:
+    return sorted(incidents, key=_weight, reverse=True)
+
+
+def _weight(incident: Incident) -> tuple[bool, bool, float]:
+    """Unmuted first, then what is put down to software, then the largest."""
+    size_pct = abs(incident.alerts[0].change_pct or 0)
+    return incident.state == "open", incident.cause in ("build", "dependency"), size_pct
+
+
 def _urgency(alert: Alert) -> tuple[int, float]:
     return _ALERT_STATES.index(alert.state), -abs(alert.change_pct or 0)

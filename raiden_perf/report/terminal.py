@@ -10,7 +10,7 @@ from rich.text import Text
 
 from raiden_perf.errors import ExitStatus
 from raiden_perf.model.words import counted, minute, percent
-from raiden_perf.report.incidents import Alert, Incident, read_incidents, with_changes
+from raiden_perf.report.incidents import Alert, Incident, ranked, read_incidents, with_changes
 from raiden_perf.report.night import NOT_VERIFIED, Figure, Night, marks, read_night, sensitivity
 from raiden_perf.report.reads import find_reads
 from raiden_perf.report.tables import COLOURS, case_label, grouped, pool_tables
@@ -119,17 +119,11 @@ def _concerns(status: Status) -> Iterator[_Finding]:
         yield colour, f"{label}: {one_line(str(concern), _REASON_LIMIT)}", list(concern.series)
 
 
-def _weight(incident: Incident) -> tuple[bool, bool, float]:
-    """Unmuted first, then what is put down to software, then the largest."""
-    size_pct = abs(incident.alerts[0].change_pct or 0)
-    return incident.state == "open", incident.cause in ("build", "dependency"), size_pct
-
-
 def _incidents(
     night: Night, open_incidents: list[Incident], *, are_new: bool
 ) -> Iterator[_Finding]:
     tonight = {figure.id: figure.change_pct for figure in night.figures}
-    for incident in sorted(open_incidents, key=_weight, reverse=True):
+    for incident in ranked(open_incidents):
         alerts = incident.open_alerts
         facts = (
             f"{'MUTED' if incident.state == 'muted' else 'REGRESSED'}: incident {incident.id} "
