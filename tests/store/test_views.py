@@ -151,3 +151,23 @@ def test_the_manual_lists_every_column_and_its_queries_give_rows(history, store)
     assert set(views) == set(re.findall(r"^\| `(v_\w+)` \|", manual, re.MULTILINE))
     for view in views:
         assert listed(f"`{view}`") == set(run_query(store, f"SELECT * FROM {view}", 60).columns)
+
+
+@pytest.mark.full
+def test_the_example_with_pandas_finds_the_losses_of_rates_and_times(
+    sqlite_store, tmp_path, monkeypatch
+):
+    for night in range(14):
+        speed = 1 if night < 9 else 0.5
+        time = result(case_name="time", value=1 / speed**2, unit="s", better="lower")
+        store_night(
+            sqlite_store, night, [result(value=speed), time, result(status="failed", role="")]
+        )
+    page = (CHECKOUT / "docs" / "sql.md").read_text()
+    query, program = re.search(
+        r'--csv "([^"]*)" > trend.csv.*?```python(.*?)```', page, re.S
+    ).groups()
+    (tmp_path / "trend.csv").write_text(cli("sql", "--csv", query).stdout)
+    monkeypatch.chdir(tmp_path)
+    exec(program, names := {})
+    assert names["loss_pct"].nlargest(5).tolist() == [75, 50]
