@@ -118,6 +118,7 @@ def test_the_pages_are_in_airflows_menu_and_behind_its_login(served_store, airfl
         assert frame.locator(".chart .point").count() == 15
 
 
+@pytest.mark.slow
 def test_an_editor_decides_from_the_page_and_nobody_else_can(served_store, airflow_url):
     if not find_chromium():
         missing("Chromium")

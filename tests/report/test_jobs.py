@@ -161,6 +161,7 @@ def test_each_series_of_an_incident_has_its_own_night_build_and_level(page, larg
     assert float(other["Now"]) == pytest.approx(14.4e9, rel=0.01)
 
 
+@pytest.mark.slow
 def test_the_files_commands_work_as_shown_and_all_pages_then_agree(page, large, home):
     def run(name, *parts):
         visit(page, url, *parts)

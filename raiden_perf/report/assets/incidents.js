@@ -62,7 +62,7 @@ const ALERT_COLUMNS = [
   stateColumn("Alert", (alert) => [badge(alert.state), ` #${alert.id}`]),
 ];
 
-const IN_BRIEF = ["Series", "Last 60 nights", "Before", "Now", "Change", "Alert"];
+const IN_BRIEF = ["Series", "Last 60 nights", "Before", "After", "Change", "Alert"];
 
 /** A commit or a range of them, which leads to the repository's page if it has one. */
 const linked = ({ text, link: href }) => (href ? h("a", { href, rel: "noreferrer" }, text) : text);
