@@ -1,6 +1,7 @@
 #include "connection.h"
 
 #include <climits>
+#include <cstring>
 
 #include "bounds.h"
 
@@ -13,6 +14,30 @@ constexpr size_t kBatchBytes = 1 * kMiB;
 // Below these, lending pages costs more than copying them.
 constexpr uint64_t kMinSplicedPayloadBytes = 128 * kKiB;
 constexpr uint64_t kMinSplicedPieceBytes = 4 * kKiB;
+
+// The kernel takes longer over a smaller span than copying it through a packet does. The packet
+// stays in the core's own cache. It is reused, so it must never be spliced.
+constexpr size_t kPackedBelowBytes = 2 * kKiB;
+constexpr size_t kPacketBytes = 256 * kKiB;
+static_assert(kPackedBelowBytes <= kMinSplicedPieceBytes);
+
+// How many spans ahead a gather or a scatter fetches.
+constexpr size_t kFetchAhead = 8;
+
+bool has_small_pieces(const BlockView& view) {
+  return view.cache.smallest_piece_bytes() < kPackedBelowBytes;
+}
+
+void copy_packed(const std::vector<std::span<std::byte>>& spans, std::byte* packet, bool gather) {
+  for (size_t i = 0; i < spans.size(); packet += spans[i++].size()) {
+    if (i + kFetchAhead < spans.size()) {
+      const std::span<std::byte> later = spans[i + kFetchAhead];
+      for (size_t at = 0; at < later.size(); at += 64) __builtin_prefetch(later.data() + at);
+    }
+    std::byte* const span = spans[i].data();
+    std::memcpy(gather ? packet : span, gather ? span : packet, spans[i].size());
+  }
+}
 
 constexpr double kLastWordSeconds = 0.1;
 
@@ -34,13 +59,25 @@ bool Connection::should_splice(const BlockView& payload) {
 }
 
 // Adds the cursor's next spans to the batch, and returns their bytes.
-size_t Connection::fill_batch(SpanCursor& cursor) {
-  size_t nbytes = 0;
-  while (nbytes < kBatchBytes && batch_.size() < IOV_MAX) {
+size_t Connection::fill_batch(SpanCursor& cursor, bool pack) {
+  size_t nbytes = 0, packed_bytes = 0;
+  packed_.clear();
+  if (pack) packet_.resize(kPacketBytes + kPackedBelowBytes);
+  for (bool in_packet = false;
+       nbytes < kBatchBytes && batch_.size() < IOV_MAX && packed_bytes < kPacketBytes;) {
     const std::span<std::byte> span = cursor.next(kBatchBytes - nbytes);
     if (span.empty()) break;
-    batch_.push_back({span.data(), span.size()});
     nbytes += span.size();
+    if (!pack || span.size() >= kPackedBelowBytes) {
+      batch_.push_back({span.data(), span.size()});
+      in_packet = false;
+      continue;
+    }
+    if (!in_packet) batch_.push_back({packet_.data() + packed_bytes, 0});
+    in_packet = true;
+    batch_.back().iov_len += span.size();
+    packed_bytes += span.size();
+    packed_.push_back(span);
   }
   return nbytes;
 }
@@ -79,7 +116,8 @@ bool Connection::send_payload(const BlockView& payload, const Deadline& deadline
   }
   SpanCursor cursor(payload);
   for (uint64_t left = payload.nbytes(); left > 0; batch_.clear()) {
-    left -= fill_batch(cursor);
+    left -= fill_batch(cursor, has_small_pieces(payload));
+    copy_packed(packed_, packet_.data(), /*gather=*/true);
     std::span<iovec> unsent = batch_;
     if (zero_copy) unsent = pipe_->send(socket_, unsent, deadline, left > 0);
     socket_.send(unsent, deadline, left > 0);
@@ -125,10 +163,11 @@ void Connection::receive_payload(const wire::Header& header, const BlockView& de
                                destination.nbytes()));
   }
   SpanCursor cursor(destination);
-  for (batch_.clear(); fill_batch(cursor) > 0; batch_.clear()) {
+  for (batch_.clear(); fill_batch(cursor, has_small_pieces(destination)) > 0; batch_.clear()) {
     // Here the page walks of scattered blocks overlap; the kernel's copy would wait for each.
     for (const iovec& buffer : batch_) __builtin_prefetch(buffer.iov_base);
     socket_.receive(batch_, deadline);
+    copy_packed(packed_, packet_.data(), /*gather=*/false);
   }
 }
 

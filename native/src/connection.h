@@ -73,7 +73,7 @@ class Connection {
   bool send_payload(const BlockView& payload, const Deadline& deadline, bool zero_copy);
   std::string receive_message(const wire::Header& header, wire::Type expected,
                               const Deadline& deadline);
-  size_t fill_batch(SpanCursor& cursor);
+  size_t fill_batch(SpanCursor& cursor, bool pack);
 
   Socket socket_;
   double timeout_s_;
@@ -81,6 +81,9 @@ class Connection {
   bool zero_copy_;
   std::optional<PagePipe> pipe_;  // Made when it is first needed.
   std::vector<iovec> batch_;
+  // The batch's small spans, for which it names their place in `packet_`.
+  std::vector<std::span<std::byte>> packed_;
+  std::vector<std::byte> packet_;
   bool frame_unfinished_ = false;
   bool memory_lent_ = false;
 };
