@@ -5,8 +5,10 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.util import find_spec
+from typing import Any
 
 from raiden_perf.engines import engine_type
 
@@ -95,7 +97,7 @@ def _best_rates(
 
 
 def throughput(shrink: int) -> Iterator[Row]:
-    targets = {Work(MIB, 256): 1.3, Work(64 * KIB, 4096): 2, Work(4 * KIB, 32768): 2.5}
+    targets = {Work(MIB, 256): 1.6, Work(64 * KIB, 4096): 2.8, Work(4 * KIB, 32768): 3}
     works = [work.shrunk(shrink) for work in targets]
     settings = {name: [{"parallelism": count} for count in each] for name, each in _ENGINES.items()}
     rates = _best_rates(works, settings)
@@ -110,7 +112,7 @@ def throughput(shrink: int) -> Iterator[Row]:
 def latency(shrink: int) -> Iterator[Row]:
     work = Work(4 * KIB, 1)
     rates = _best_rates([work], {name: [fields] for name, fields in _LOW_LATENCY.items()})[work]
-    yield _compare("h2h, one 4 KiB block", work, rates.pop("native"), rates, 1)
+    yield _compare("h2h, one 4 KiB block", work, rates.pop("native"), rates, 1.4)
 
 
 def host_copies(shrink: int) -> Iterator[Row]:
@@ -124,14 +126,21 @@ def host_copies(shrink: int) -> Iterator[Row]:
         yield _compare(f"host copy, {label} {work}", work, rates.pop("native"), rates, least)
 
 
-def shaped_link(shrink: int) -> Iterator[Row]:
-    work, queue = Work(MIB, 256).shrunk(shrink), ["tc", "qdisc", "replace", "dev", "lo", "root"]
+@contextmanager
+def _shaped_to_8_gbit() -> Iterator[None]:
+    queue = ["tc", "qdisc", "replace", "dev", "lo", "root"]
     subprocess.run([*queue, "tbf", "rate", "8gbit", "burst", "2mb", "latency", "20ms"], check=True)
     try:
-        (h2h,) = bench("h2h", [_h2h_case(work)])
-        (read,) = bench("d2d_read", [_read_case(work)])
+        yield
     finally:
         subprocess.run(["tc", "qdisc", "delete", "dev", "lo", "root"], check=True)
+
+
+def shaped_link(shrink: int) -> Iterator[Row]:
+    work = Work(MIB, 256).shrunk(shrink)
+    with _shaped_to_8_gbit():
+        (h2h,) = bench("h2h", [_h2h_case(work)])
+        (read,) = bench("d2d_read", [_read_case(work)])
     yield _compare("d2d-read at 8 Gbit/s", work, rate(read), {"h2h": rate(h2h)}, 0.96)
 
 
@@ -152,6 +161,69 @@ def memory(shrink: int) -> Iterator[Row]:
     yield Row(f"rate of a {work}", *rates, large_rate / small_rate, 0.85, 1.15)
 
 
+def strided(shrink: int) -> Iterator[Row]:
+    work = Work(512, 8192).shrunk(shrink)
+    fields = {"num_layers": 15, "tp_receiver": 2, "scatter": False}
+    settings = {
+        name: [fields | {"parallelism": n} for n in each] for name, each in _ENGINES.items()
+    }
+    rates = _best_rates([work], settings)[work]
+    yield _compare("512-byte pieces, 1,024 apart", work, rates.pop("native"), rates, 3)
+
+
+def _load_case(shrink: int, **fields: object) -> dict[str, object]:
+    """Unless it is shrunk, 128 tokens are 1 MiB, in 8 blocks."""
+    return {"num_layers": 8, "token_shape": [2, 2, 128 // shrink], **fields}
+
+
+def mixed_load(shrink: int) -> Iterator[Row]:
+    """Seven small reads to a large one. Seven batches hold enough of them for a p99."""
+    mix = _load_case(shrink, token_mix="128:7,8192:1", concurrency=16, sampling={"min_samples": 7})
+    rates: dict[str, float] = {}
+    tails_ms: dict[str, float] = {}
+    for engine in (name for name in _ENGINES if name not in missing_peers()):
+        # The libraries do not stage either.
+        own = {"engine": engine, "options": {"staged": False} if engine == "native" else {}}
+        found = []
+        for result in bench("d2d_load", [mix | own | {"parallelism": n} for n in _ENGINES[engine]]):
+            if result.metric == "bandwidth":
+                sizes: Any = result.details["by_tokens"]
+                found.append((rate(result), sizes["128"]["p99_ns"] / 1e6))
+                figures = f"{found[-1][0] / 1e9:.2f} GB/s, {found[-1][1]:.1f} ms"
+                print(f"  {engine:9}{figures}  {result.case_name}", file=sys.stderr)
+        rates[engine], tails_ms[engine] = max(e[0] for e in found), min(e[1] for e in found)
+    label, ours_ms = "16 reads in flight, 1 and 64 MiB", tails_ms.pop("native")
+    yield _compare(label, Work(MIB, 64), rates.pop("native"), rates, 1.5)
+    best = min(tails_ms, key=tails_ms.__getitem__, default=None)
+    against = f"{best}, {tails_ms[best]:.1f} ms" if best else "not installed"
+    ratio = ours_ms / tails_ms[best] if best else None
+    yield Row("the same: p99 of the 1 MiB reads", f"{ours_ms:.1f} ms", against, ratio, 0, 0.5)
+
+
+def four_senders(shrink: int) -> Iterator[Row]:
+    case = _load_case(shrink, token_mix="1024", concurrency=4, requests=32, senders=4)
+    with _shaped_to_8_gbit():
+        total, *_ = bench("d2d_load", [case])
+    work = Work(MIB, 64)
+    yield _compare("4 senders at 8 Gbit/s", work, rate(total), {"the link": 1e9}, 0.95)
+    members: Any = total.details["member_bytes_per_s"]
+    senders = sorted(each for name, each in members.items() if name != "receiver")
+    yield _compare(
+        "the same: the slowest sender", work, senders[0], {"the fastest": senders[-1]}, 0.9
+    )
+
+
+def memory_in_flight(shrink: int) -> Iterator[Row]:
+    beyond_mib = []
+    for concurrency in (1, 256):
+        peak, case = PeakMemory(), _load_case(shrink, token_mix="128", requests=256)
+        result, *_ = bench("d2d_load", [case | {"concurrency": concurrency}], peak)
+        beyond_mib.append((peak.nbytes - result.payload_bytes) / MIB)
+    one, many = beyond_mib
+    sizes = (f"{many:.1f} MiB", f"1 in flight, {one:.1f} MiB")
+    yield Row("memory beyond the cache, 256 reads in flight", *sizes, many / one, 0, 1.1)
+
+
 #: Each takes the factor by which to shrink its work.
 PARTS: dict[str, Callable[[int], Iterator[Row]]] = {
     "throughput": throughput,
@@ -159,4 +231,8 @@ PARTS: dict[str, Callable[[int], Iterator[Row]]] = {
     "copy": host_copies,
     "shaped": shaped_link,
     "memory": memory,
+    "load": mixed_load,
+    "senders": four_senders,
+    "strided": strided,
+    "in-flight": memory_in_flight,
 }
