@@ -26,7 +26,7 @@ from raiden_perf.model.requests import (
     Selection,
 )
 from raiden_perf.model.runs import RunKind
-from raiden_perf.model.suites import FRAMEWORKS, Suite, load_suite
+from raiden_perf.model.suites import FRAMEWORKS, Suite, bundled_suites, load_suite
 from raiden_perf.model.words import counted
 from raiden_perf.pipeline import drivers
 from raiden_perf.pipeline.allowing import (
@@ -68,6 +68,7 @@ def cases_of(config: LoadedConfig, name: str, request: Request) -> tuple[Case, .
     suite = load_suite(location)
     require_allowed_suite(config, location, suite)
     cases = suite.cases(pool.frameworks, request.filter or ())
+    cases = _that_fit(name, pool, cases, is_bundled=location in bundled_suites())
     if not cases:
         raise UsageError(
             f"the suite {suite.name} has no case for the frameworks of the pool {name}"
@@ -77,6 +78,15 @@ def cases_of(config: LoadedConfig, name: str, request: Request) -> tuple[Case, .
         # The frameworks' own copies would only lengthen every round.
         return tuple(case.without_controls() for case in cases)
     return cases
+
+
+def _that_fit(name: str, pool: Pool, cases: Sequence[Case], is_bundled: bool) -> tuple[Case, ...]:
+    """A bundled suite serves pools of any size. A user's own case is never left out."""
+    fitting = tuple(case for case in cases if set(case.members) <= set(pool.members))
+    for case in cases if not (is_bundled and fitting) else ():
+        if absent := set(case.members) - set(pool.members):
+            raise UsageError(f"{case.label} needs a {min(absent)}, which the pool {name} lacks")
+    return fitting
 
 
 def sources_of(pool: Pool, cases: Sequence[Case]) -> dict[str, str | None]:

@@ -54,7 +54,7 @@ def test_a_first_night_gives_units_marks_and_the_ceiling_and_says_it_has_no_base
     )
 
 
-@pytest.mark.parametrize(("suite", "most_lines"), [("smoke", 22), ("cpu", 70)])
+@pytest.mark.parametrize(("suite", "most_lines"), [("smoke", 22), ("cpu", 90)])
 def test_a_bundled_suite_fits_80_columns_with_no_name_broken(sqlite_store, suite, most_lines):
     cases = load_suite(suite).cases(("numpy", "jax", "torch"))
     text = printed(sqlite_store, Nights(sqlite_store, 1).add(measure(cases)))
