@@ -13,7 +13,7 @@ import numpy as np
 from raiden_perf.devices.cache import BlockIds, HostBytes, as_slice
 from raiden_perf.engines.base import Move, Transfer, TransferSetup
 from raiden_perf.engines.channel import Channel
-from raiden_perf.engines.library import MAX_CALLS, LibraryEngine, LibraryTransfer
+from raiden_perf.engines.library import LibraryEngine, LibraryTransfer
 from raiden_perf.model.geometry import TensorCase
 from raiden_perf.model.members import Role
 
@@ -76,7 +76,7 @@ class GlooTransfer(LibraryTransfer[list[list[Message]]]):
             store = distributed.PrefixStore(str(len(self._groups)), self._store)
             self._groups.append(distributed.ProcessGroupGloo(store, int(self._sends), 2, options))
         self._store.drain()
-        threads = len(self._groups) * min(self.setup.in_flight or 1, MAX_CALLS)
+        threads = len(self._groups) * min(self.setup.in_flight or 1, self.max_calls)
         self._threads = self.cleanup.enter_context(ThreadPoolExecutor(threads, "gloo"))
 
     def plan(self, move: Move) -> list[list[Message]]:

@@ -32,8 +32,6 @@ DeviceNames = Annotated[str, Field(pattern=rf"^({_DEVICE}(,{_DEVICE})*)?$", max_
 
 _NEEDS_HOST_MEMORY = "it is given only host memory, which this device's tensors are not in"
 _CLOSE_TIMEOUT_S = 5.0
-# The threads of a library whose calls block. Further reads wait for one.
-MAX_CALLS = 64
 _LOADING = threading.Lock()
 
 
@@ -63,6 +61,9 @@ class LibraryTransfer(Transfer, Generic[Plan]):
     If the side that does not hold the clock is one, the initiator tells it when to begin and waits
     for its answer. So a push can be a library's read, at the cost of one round trip.
     """
+
+    #: The threads for overlapping reads, whose calls block. Further reads wait for one.
+    max_calls = 64
 
     def __init__(
         self, engine: LibraryEngine, setup: TransferSetup, initiator: Role, callers: set[Role]
@@ -101,7 +102,7 @@ class LibraryTransfer(Transfer, Generic[Plan]):
 
     @cached_property
     def _callers(self) -> "Background":
-        return Background(min(self.setup.in_flight, MAX_CALLS))
+        return Background(min(self.setup.in_flight, self.max_calls))
 
     @abstractmethod
     def start_library(self) -> None:

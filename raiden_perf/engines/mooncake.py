@@ -8,6 +8,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import model_validator
 
+from raiden_perf.devices.host import usable_cpus
 from raiden_perf.engines.base import Move, Transfer, TransferSetup, Unsupported
 from raiden_perf.engines.library import CALLER, DeviceNames, LibraryEngine, LibraryTransfer, Verb
 from raiden_perf.errors import RunError
@@ -72,6 +73,8 @@ class MooncakeTransfer(LibraryTransfer[list[Batch]]):
     def __init__(self, engine: Mooncake, setup: TransferSetup, initiator: Role) -> None:
         self._options: MooncakeOptions = engine.options
         super().__init__(engine, setup, initiator, {CALLER[self._options.verb]})
+        # Each call spins until it ends, and more of them would starve the thread that moves bytes.
+        self.max_calls = max(1, len(usable_cpus()) // 2)
         # It reads some of its variables as it loads.
         self._configure(setup.links[0].local.address)
         self._library = engine.load("engine")
