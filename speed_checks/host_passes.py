@@ -24,7 +24,6 @@ from unittest import mock
 from raiden_perf.devices import open_device
 from raiden_perf.devices.cache import StagedBlockSet
 from raiden_perf.model.cases import Sampling
-from raiden_perf.model.geometry import TransferCase
 from raiden_perf.model.suites import load_suite
 from raiden_perf.testing.engines import run_case
 from raiden_perf.timing import copies
@@ -108,9 +107,9 @@ def scaled_down(case: Any) -> Any:
 
 
 def suite_gib(framework: str, *, before: bool) -> dict[str, float]:
-    cases: list[Any] = [
-        case for case in load_suite("tpu").cases([framework]) if isinstance(case, TransferCase)
-    ]
+    # Those that release 0.1.0's method could have run.
+    movers = load_suite("tpu").cases([framework], ["dma/", "h2h/", "d2d_read/"])
+    cases: list[Any] = [case for case in movers if not getattr(case, "model", None)]
     if before:
         alone = [case.without_controls() for case in cases if not case.paired]
         cases += [case.model_copy(update={"engine": "native"}) for case in alone]

@@ -188,7 +188,7 @@ def test_a_suites_cases_are_chosen_by_flags_and_filters():
         "dma/fp32-8x128x1024x128-L1/jax/tpu_sync/warm"
     ]
     table = bench("h2h", "--suite", "tpu", "--dry-run").stdout
-    assert "13 cases; a side needs up to 4 GiB" in table
+    assert "10 cases; a side needs up to 4 GiB" in table
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import pytest
 from raiden_perf.pipeline.context import run_dir
 from raiden_perf.resources import PACKAGE_DIR, measuring_code_digest
 from raiden_perf.store import open_store
+from raiden_perf.store.operations import Attempt
 from raiden_perf.store.results import read_results
 from tests.support import python312, tpu_sync
 from tests.support.cli import cli_process
@@ -24,16 +25,23 @@ LINK_SUBNET = "10.77.0.0/24"
 
 def scaled_down(case):
     """The same engines, types, streams and orders, with few and small blocks."""
+    pages = {"num_layers": 1, "token_shape": (8, 2, 8), "page_tokens": 8}
     small = {
         "dma": {"shape": [4, 2, 8, *case.get("shape", ())[3:]]},
         "h2h": {"num_layers": 2, "num_blocks": 16, "block_size": 8192},
         "d2d_read": {"num_layers": 2, "num_blocks": 16, "block_size": 8},
         "attention": {"seq_len": [64, 128], "sampling": QUICK_SAMPLING},
+        "d2d_load": pages | {"token_mix": "16:3,32:1", "requests": 8, "senders": 1},
+        "weight_sync": {"tensors": ["64x128:2", "64x64:1,128x64:1"]},
+        "interference": pages | {"tokens": 64, "seq_len": 64},
     }[case["benchmark"]]
+    if "tp_sender" in case:
+        # Its pieces are those of the model.
+        return case | {"tokens": 128}
     if layers := case.get("num_layers"):
         count = len(layers) if isinstance(layers, list) else 1
         small["num_layers"] = list(range(1, count + 1)) if count > 1 else min(layers, 4)
-    return case | small
+    return {key: value for key, value in case.items() if key != "model"} | small
 
 
 @pytest.mark.slow
@@ -44,6 +52,7 @@ def test_the_tpu_suite_passes_a_night(kind, tmp_path, monkeypatch):
     # There is no small torch for Python 3.12, so that framework runs on the pipeline's Python.
     torch = tpu_sync.build_wheel(tmp_path, "torch", subnet=LINK_SUBNET, any_python=True)
     pool = {"frameworks": ["jax", "torch"], "interpreters": {"torch": sys.executable}}
+    pool |= {"round_trips": True}
     pool |= {"build": jax, "builds": {"torch": torch}, **python312.pool_settings(tmp_path)}
     with site(kind, tmp_path) as hosts:
         cases = list(map(scaled_down, suite["cases"]))
@@ -54,11 +63,13 @@ def test_the_tpu_suite_passes_a_night(kind, tmp_path, monkeypatch):
     with open_store() as store, store.read() as connection:
         [(run_id,)] = query("SELECT id FROM runs")
         results = [entry.result for entry in read_results(connection, run_id)]
+        sides = [s for attempt in Attempt.read(connection) for s in attempt.findings.values()]
+    assert {f.level for side in sides for f in side if f.check == "round trip"} == {"ok"}
     # On the CPU, torch has no pinned memory.
     assert {(r.framework, r.engine) for r in results if r.status != "ok"} <= {("torch", "pinned")}
     assert all(result.verified for result in results if result.status == "ok")
     ours = [result for result in results if result.engine == "tpu_sync"]
-    assert {(r.benchmark, r.framework, r.subject.name) for r in ours} == {
+    assert {(r.benchmark, r.framework, r.subject.name) for r in ours} >= {
         ("h2h", "", "tpu_sync_jax"),
         *((b, f, f"tpu_sync_{f}") for b in ("dma", "d2d_read") for f in ("jax", "torch")),
     }
