@@ -1,6 +1,7 @@
 """The manual's examples and links hold."""
 
 import re
+import subprocess
 import tomllib
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from raiden_perf.cli.main import COMMANDS
 from raiden_perf.model.config import Config, load_config
 from raiden_perf.model.pools import PoolBase
+from tests.support.kube import cached_tool
 from tests.support.needs import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
@@ -51,3 +53,8 @@ def test_the_configurations_load(tmp_path):
 def test_every_setting_of_a_pool_is_described():
     text = (CHECKOUT / "docs" / "configuration.md").read_text()
     assert [key for key in PoolBase.model_fields if f"| `{key}` |" not in text] == []
+
+
+@pytest.mark.full
+def test_the_workflow_passes_actionlint():
+    subprocess.run([cached_tool("actionlint"), CHECKOUT / "docs/github-actions.yml"], check=True)

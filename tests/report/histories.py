@@ -112,13 +112,13 @@ def slow_wire(store):
 
 
 def uncleared_build(store):
-    """A new build on a night so noisy that neither it nor its three reruns can clear it."""
+    """A new build on a night so noisy that neither it nor its four reruns can clear it."""
     nights = Nights(store, 13)
     for night in range(12):
         nights.add(measure(CASES[1:2], noise=0, wire=1 + 0.1 * (night % 3 - 1)))
     run_id = nights.add(measure(CASES[1:2], noise=0, wire=0.9), build="b2")
     [suspect] = found = analysis.suspects(store, run_id, "local")
-    new, old = ({suspect.slot: dict(enumerate(rates))} for rates in ([3, 5, 2], [4, 4, 4]))
+    new, old = ({suspect.slot: dict(enumerate(rates))} for rates in ([3, 5, 2, 3], [4] * 4))
     analysis.record_confirmations(
         store, Limits(), analysis.diagnose_suspects(found, new, old, Limits())
     )

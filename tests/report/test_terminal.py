@@ -125,7 +125,7 @@ def test_a_good_night_under_an_open_alert_is_told_from_a_bad_one(sqlite_store):
 def test_a_new_build_that_the_reruns_could_not_clear_is_not_called_fine(sqlite_store):
     text = prose(sqlite_store, uncleared_build(sqlite_store))
     assert "NOT CLEARED: the new build on local, in 1 series" in text
-    assert "in 3 rounds the new build is 22.3% slower" in text
+    assert "in 4 rounds the new build is 23.0% slower" in text
     assert (
         "No open alert, but the new build is not cleared. 1 result measured: 1 too noisy." in text
     )
