@@ -1,6 +1,7 @@
 """What a test does when something that it needs is not there."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,11 @@ def missing(what):
     if os.environ.get("CI"):
         pytest.fail(f"CI lacks {what}")
     pytest.skip(f"needs {what}")
+
+
+def need_profilers():
+    if os.geteuid() != 0 or not shutil.which("perf"):
+        missing("perf, and root to run it")
 
 
 def shared(relative):
