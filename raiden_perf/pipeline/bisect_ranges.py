@@ -1,7 +1,7 @@
 """What a bisection is to search: the range of a request, or of an alert."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -83,7 +83,7 @@ def find_range(
 def add_bisections_of_alerts(work: PoolRun, config: LoadedConfig) -> None:
     """One for each pair of builds that an open alert blames, and that has not had one."""
     with work.store.read() as connection:
-        tried = {(b.good_build, b.bad_build) for b in Bisection.read(connection, pool=work.pool)}
+        tried = {(b.good_build, b.bad_build) for b in _begun(connection, work.pool)}
         alerts = read_alerts(connection, state="open")
     pairs: dict[tuple[str, str], list[AlertRow]] = defaultdict(list)
     for alert in alerts:
@@ -99,6 +99,16 @@ def add_bisections_of_alerts(work: PoolRun, config: LoadedConfig) -> None:
             raise
         except RaidenPerfError as error:
             work.log_progress(f"alert {own[0].id} cannot be bisected: {error}")
+
+
+def _begun(connection: sa.Connection, pool: str) -> Iterator[Bisection]:
+    """One that breaks off is the last of its run, so those behind it have had no turn."""
+    broken_off = set()
+    for each in Bisection.read(connection, pool=pool):
+        if each.run_id not in broken_off:
+            yield each
+        if not each.finished_at:
+            broken_off.add(each.run_id)
 
 
 def _alert(store: Store, alert_id: int, pool: str | None) -> AlertRow:

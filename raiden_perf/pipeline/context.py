@@ -61,6 +61,11 @@ class PoolRun:
     def provider(self) -> Provider:
         return open_provider(self.settings)
 
+    def is_answerable_for(self, build_id: str) -> bool:
+        """Whether the run is about this build, and not one that a bisection passes through."""
+        choices = self.assignment.builds
+        return any(each and each.id == build_id for c in choices for each in (c.build, c.against))
+
     def find_lease(self) -> LeaseRecord | None:
         with self.store.read() as connection:
             found = LeaseRecord.read(connection, run_id=self.run_id, pool=self.pool)

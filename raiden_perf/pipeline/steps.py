@@ -68,14 +68,7 @@ def confirm(work: PoolRun) -> Waiting | None:
             publish(work.store, config)
         if work.settings.bisect_budget_s:
             add_bisections_of_alerts(work, config)
-    try:
-        return run_bisections(work, config, work.settings.bisect_budget_s)
-    except (StoreError, UnreachableError):
-        raise
-    except RaidenPerfError as error:
-        # The night itself is complete; its alerts just stay without a culprit.
-        work.log_progress(f"the bisection ended early: {error}")
-        return None
+    return run_bisections(work, config, work.settings.bisect_budget_s)
 
 
 def compare(work: PoolRun) -> Waiting | None:
@@ -133,6 +126,10 @@ def take(name: str, work: PoolRun) -> Waiting | None:
     except StoreUnreachableError:
         raise
     except RaidenPerfError as error:
+        if name == "confirm" and work.assignment.completed and not isinstance(error, StoreError):
+            # The night itself is complete; its alerts just stay without a culprit.
+            work.log_progress(f"the bisection ended early: {error}")
+            return None
         with contextlib.suppress(StoreUnreachableError):
             work.fail(str(error), error.kind)
         raise

@@ -5,7 +5,7 @@ that it ends with are held against each other in new rounds, by the build check'
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from raiden_perf.errors import RunError
@@ -38,11 +38,16 @@ class Question(Model):
     loss: float = 0
     fewest_rounds: int = 0
 
+    @property
+    def may_fail(self) -> bool:
+        """Whether it runs a case on a build in the middle that may not have run it before."""
+        return self.purpose == "halve" or (self.purpose == "verify" and len(self.series) > 1)
+
 
 class Answer(Model):
     #: By the series' name. After `halve`, `slower` means that `new` has most of the loss.
     compared: dict[str, Comparison] = {}
-    #: Why the new build could not be measured.
+    #: Why the builds could not be measured. After `halve`, the fault is the new one's.
     failure: str = ""
 
     @property
@@ -64,6 +69,10 @@ class BisectionStep(Model):
 
 class UnansweredError(Exception):
     """What `ask` raises if it has no answer. The search then ends with what it has."""
+
+
+class _OtherCaseFailsError(Exception):
+    """Halving follows one series, so it may end at a build that cannot give the others."""
 
 
 @dataclass(frozen=True)
@@ -94,33 +103,63 @@ class Search:
             answer = self.ask(Question(purpose="reproduce", old=old, new=new, series=series))
         except UnansweredError:
             return
-        if not answer.slower or not (found := self._narrow(Finding(old, new, answer.slower))):
+        if answer.slower:
+            self._explain(Finding(old, new, answer.slower))
+
+    def _explain(self, whole: Finding) -> None:
+        try:
+            found = self._narrow(whole)
+        except _OtherCaseFailsError:
+            series = _surest_first(whole.slower)
+            for part in (series[: len(series) // 2], series[len(series) // 2 :]):
+                self._explain(replace(whole, slower={name: whole.slower[name] for name in part}))
             return
-        self.findings = sorted([*self.findings, found], key=lambda each: each.new)
-        if left := _unexplained(answer.slower, found.slower):
-            for ends in ((old, found.old), (found.new, new)):
+        if not found:
+            return
+        self._add(found)
+        if left := _unexplained(whole.slower, found.slower):
+            for ends in ((whole.old, found.old), (found.new, whole.new)):
                 if ends[0] < ends[1]:
                     self.run(*ends, left)
 
+    def _add(self, found: Finding) -> None:
+        """Series that were followed apart may end at the same builds."""
+        for place, known in enumerate(self.findings):
+            if (known.old, known.new, known.reason) == (found.old, found.new, found.reason):
+                self.findings[place] = replace(known, slower=known.slower | found.slower)
+                return
+        self.findings = sorted([*self.findings, found], key=lambda each: each.new)
+
     def _narrow(self, whole: Finding) -> Finding | None:
         """None if the loss has gone, or never was."""
-        # The surest loss is the quickest to follow.
-        series = tuple(sorted(whole.slower, key=lambda name: whole.slower[name].high or 1))
+        series = _surest_first(whole.slower)
         old, new = whole.old, whole.new
         try:
             for rounds in _HALVING_ROUNDS:
                 old, new, loss = whole.old, whole.new, whole.slower[series[0]].loss
                 while self._middle(old, new) is not None:
                     old, new, loss = self._halve(old, new, series[0], loss, rounds)
-                held = self.ask(Question(purpose="verify", old=old, new=new, series=series))
+                held = self._verify(old, new, series)
                 if series[0] in held.slower:
                     reason = "the builds between do not build or run" if new > old + 1 else ""
                     return Finding(old, new, held.slower, reason)
-            held = self.ask(Question(purpose="verify", old=whole.old, new=whole.new, series=series))
+            held = self._verify(whole.old, whole.new, series)
         except UnansweredError:
             return Finding(whole.old, whole.new, whole.slower, "the budget is spent", (old, new))
-        reason = "no one build in it was slower than the one before, so the loss may be gradual"
-        return Finding(whole.old, whole.new, held.slower, reason) if held.slower else None
+        if held.slower:
+            reason = "no one build in it was slower than the one before, so the loss may be gradual"
+            return Finding(whole.old, whole.new, held.slower, reason)
+        # Rounds that could not tell do not take back those that could.
+        again, first = held.compared[series[0]], whole.slower[series[0]]
+        if again.outcome == "inconclusive" and (again.low or 0) <= (first.ratio or 1):
+            return replace(whole, reason="the later rounds were too few or too noisy to narrow it")
+        return None
+
+    def _verify(self, old: int, new: int, series: tuple[str, ...]) -> Answer:
+        held = self.ask(Question(purpose="verify", old=old, new=new, series=series))
+        if held.failure:
+            raise _OtherCaseFailsError
+        return held
 
     def _middle(self, old: int, new: int) -> int | None:
         usable = (place for place in range(old + 1, new) if place not in self.skipped)
@@ -199,6 +238,11 @@ def _assess_halving(question: Question, losses: list[float]) -> tuple[Comparison
     is_clear = is_shared or not found.low <= half <= found.high
     is_done = rounds >= _LONGEST_HALVING_ROUNDS or (is_clear and rounds >= question.fewest_rounds)
     return Comparison.of(rounds, "slower" if found.centre > half else "same", found), is_done
+
+
+def _surest_first(slower: Mapping[str, Comparison]) -> tuple[str, ...]:
+    """The surest loss is the quickest to follow."""
+    return tuple(sorted(slower, key=lambda name: slower[name].high or 1))
 
 
 def _unexplained(

@@ -44,7 +44,8 @@ class BisectionReport:
 
     @property
     def skipped(self) -> dict[str, str]:
-        return {step.new_build: step.answer.failure for step in self.steps if step.answer.failure}
+        halvings = (step for step in self.steps if step.question.purpose == "halve")
+        return {step.new_build: step.answer.failure for step in halvings if step.answer.failure}
 
     @property
     def is_complete(self) -> bool:

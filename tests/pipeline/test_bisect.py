@@ -2,6 +2,7 @@ import pytest
 
 from raiden_perf.errors import BuildError, ExitStatus, RunError
 from raiden_perf.model.requests import BisectRequest
+from raiden_perf.providers.base import UnreachableError
 from raiden_perf.providers.local import LocalProvider
 from raiden_perf.report.bisection import as_json, read_bisection
 from raiden_perf.store import open_store
@@ -140,3 +141,95 @@ def test_a_bad_request_is_refused_before_any_work(make_site, flags, cause):
     done = cli("bisect", *(flag.format(*wheels) for flag in flags))
     assert (done.returncode, cause in done.stderr) == (ExitStatus.USAGE, True), done.stderr
     assert not query("SELECT 1 FROM v_runs")
+
+
+@pytest.mark.parametrize(
+    ("broken", "trouble"), [(9, None), (8, {"status": "failed"}), (8, {"status": "unsupported"})]
+)
+def test_a_case_that_does_not_run_beside_the_culprit_costs_no_other_its_answer(
+    make_site, broken, trouble
+):
+    def measure(_, attempt, slot):
+        version, is_first = version_of(attempt.build.id), "x4-" in slot.case_name
+        if version == broken and not is_first:
+            return trouble
+        return {"value": 1e9 * (0.7 if is_first else 0.8) ** (version >= 9)}
+
+    site = make_site()
+    site.measure = measure
+    report = bisect(site)
+    assert (report.exit_status, list(map(version_of, report.culprits))) == (1, [9])
+    assert list(map(version_of, report.skipped)) == [broken]
+    [row] = query("SELECT * FROM v_bisections WHERE series LIKE '%x8-%'")
+    assert (version_of(row.after_build), version_of(row.up_to_build)) == (broken - 1, broken + 1)
+
+
+def test_a_search_that_broke_off_while_profiling_is_not_repeated(make_site):
+    site, usual, purposes = make_site(peer_timeout_s=0.001), slower_from(9), set()
+
+    def break_off_at_the_end(pool, attempt, slot):
+        if attempt.purpose == "profile":
+            raise UnreachableError("the host does not answer")
+        return usual(pool, attempt, slot)
+
+    site.measure = break_off_at_the_end
+    assert bisect(site).exit_status == ExitStatus.FAILED
+    site.measure = lambda *each: purposes.add(each[1].purpose) or usual(*each)
+    assert (version_of(bisect(site).culprits[0]), purposes) == (9, {"profile"})
+
+
+def night_of_a_loss(site, measure):
+    """The exit status of the night that bisects."""
+    site.measure = measure
+    good, *_, bad = site.wheels(BUILDS)
+    for build in [good] * 6 + [bad]:
+        run_id = site.night(build=build, reported=False)
+    return query(f"SELECT exit_status FROM runs WHERE id = '{run_id}'")[0].exit_status
+
+
+@pytest.mark.full
+def test_hosts_that_fall_silent_in_its_bisection_do_not_fail_a_night(make_site):
+    def measure(pool, attempt, slot):
+        if attempt.purpose == "bisect":
+            raise UnreachableError("the host does not answer")
+        return slower_from(9)(pool, attempt, slot)
+
+    site = make_site(bisect_budget_s=600, peer_timeout_s=0.001)
+    assert night_of_a_loss(site, measure) == ExitStatus.REGRESSION
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("purpose", "version", "status"),
+    [("profile", 8, ExitStatus.REGRESSION), ("bisect", BUILDS - 1, ExitStatus.FAILED)],
+)
+def test_corruption_in_its_bisection_fails_a_night_only_if_the_build_is_its_own(
+    make_site, purpose, version, status
+):
+    def measure(pool, attempt, slot):
+        if (attempt.purpose, version_of(attempt.build.id)) == (purpose, version):
+            return {"status": "corrupt"}
+        return slower_from(9)(pool, attempt, slot)
+
+    assert night_of_a_loss(make_site(bisect_budget_s=600), measure) == status
+
+
+@pytest.mark.full
+def test_a_bisection_that_waited_behind_one_that_failed_gets_the_next_night(make_site):
+    def measure(_, attempt, slot):
+        version, is_first = version_of(attempt.build.id), "x4-" in slot.case_name
+        if attempt.purpose == "bisect" and not broken:
+            broken.append(is_first)
+            raise RunError("the disk is full")
+        return {"value": 1e9 * 0.8 ** (version >= (3 if is_first else 9))}
+
+    site, broken = make_site(), []
+    site.measure, wheels = measure, site.wheels(BUILDS)
+    for version in [0] * 6 + [5, 11]:
+        site.night(build=wheels[version], reported=False)
+    site = make_site(bisect_budget_s=600)
+    site.measure, site.runs = measure, 8
+    for _ in range(2):
+        site.night(build=wheels[11], reported=False)
+    [row] = query("SELECT culprit FROM v_bisections WHERE culprit IS NOT NULL")
+    assert version_of(row.culprit) == (9 if broken[0] else 3)

@@ -5,7 +5,7 @@ import pytest
 
 from raiden_perf.model.limits import Limits
 from raiden_perf.regression.bisection import Answer, Search, UnansweredError, assess
-from raiden_perf.regression.comparison import Paired
+from raiden_perf.regression.comparison import Comparison, Paired
 
 
 def search(losses, *, seed=0, sigma=0.03, broken=(), questions=1000, builds=64):
@@ -80,3 +80,15 @@ def test_a_gradual_loss_has_no_culprit():
 def test_out_of_time_only_the_range_that_was_held_is_claimed():
     [finding] = search({"a": {20: 0.2}}, questions=3).findings
     assert (finding.old, finding.new, finding.likely) == (0, 63, (15, 31))
+
+
+@pytest.mark.parametrize(("lowest_speed", "ranges"), [(0.5, [(0, 3)]), (0.9, [])])
+def test_a_loss_that_was_shown_stands_unless_the_last_rounds_exclude_it(lowest_speed, ranges):
+    def ask(question):
+        if question.purpose == "reproduce":
+            return Answer(compared={"a": Comparison(20, "slower", 0.8, 0.75, 0.85)})
+        return Answer(compared={"a": Comparison(6, "inconclusive", 0.95, lowest_speed, 1.5)})
+
+    found = Search(ask)
+    found.run(0, 3)
+    assert ([(each.old, each.new) for each in found.findings], culprits(found)) == (ranges, [])

@@ -49,7 +49,8 @@ def add_bisection(connection: sa.Connection, new: Bisection) -> None:
     if alike and now() - alike[-1].created_at < _RESUMED_WITHIN:
         # Another release may have asked other questions.
         with contextlib.suppress(RunError, ValidationError):
-            if replay(len(new.sources), _steps_of(alike[-1]))[1]:
+            _, question = replay(len(new.sources), _steps_of(alike[-1]))
+            if question or not alike[-1].finished_at:
                 new = new.model_copy(update={"steps": alike[-1].steps})
     new.add(connection)
 
@@ -104,6 +105,7 @@ def _answer(
 ) -> BisectionStep | Waiting:
     def open_cases(so_far: Sequence[Measured]) -> dict[str, tuple[Case, ...]]:
         [found] = so_far
+        _fail_on_own_corruption(work, found)
         require_builds_loaded(so_far)
         wanted = _assess(question, found, config.limits)[1] if found.experiment.round_sets else []
         return {found.experiment.id: found.cases_to_run(wanted)}
@@ -115,8 +117,7 @@ def _answer(
             return waiting
         answer, _ = _assess(question, read_measured(work, experiment), config.limits)
     except (BuildError, NoAttemptLeftError) as error:
-        # Only a build in the middle may be left out. The old one has run before.
-        if question.purpose != "halve" or error.kind not in _FAULTS_OF_A_BUILD:
+        if not question.may_fail or error.kind not in _FAULTS_OF_A_BUILD:
             raise
         answer = Answer(failure=str(error))
     if not (experiment and experiment.baseline):
@@ -129,6 +130,14 @@ def _answer(
         new_build=experiment.candidate.id,
         experiment_id=experiment.id,
     )
+
+
+def _fail_on_own_corruption(work: PoolRun, found: Measured) -> None:
+    """A night outlasts a bisection that fails, but not the news that its build corrupts data."""
+    for entry in (*found.baseline.stored, *found.candidate.stored):
+        if entry.result.status == "corrupt" and work.is_answerable_for(entry.batch.build):
+            how = f"corrupt with {entry.batch.build}: {entry.result.reason}"
+            work.fail(f"{entry.series} was {how}", "failed")
 
 
 def _design(
@@ -162,7 +171,9 @@ def _assess(question: Question, found: Measured, limits: Limits) -> tuple[Answer
     for arm in (found.candidate, found.baseline):
         for entry in arm.broken:
             how = f"{entry.result.status} with {entry.batch.build}: {entry.result.reason}"
-            kind = BuildError if arm is found.candidate else RunError
+            # A halving's old build has run its case before.
+            is_new_to_it = arm is found.candidate or question.purpose == "verify"
+            kind = BuildError if is_new_to_it else RunError
             raise kind(f"{entry.series} was {how}")
     slots = {found.candidate.examples[slot].series: slot for slot in found.pairs()}
     if not slots or not set(question.series) <= set(slots):
@@ -174,6 +185,8 @@ def _assess(question: Question, found: Measured, limits: Limits) -> tuple[Answer
 
 
 def _in_words(step: BisectionStep) -> str:
+    if step.answer.failure and step.question.purpose == "verify":
+        return f"following the series apart: {step.answer.failure}"
     if step.answer.failure:
         return f"left out {step.new_build}: {step.answer.failure}"
     worst = max(step.answer.compared.values(), key=lambda each: each.loss)

@@ -26,7 +26,7 @@ def profile_builds(
 ) -> Waiting | None:
     """Profile the first `MAX_CASES` cases on both builds. Call it again until it returns None.
 
-    Only corruption fails the run. `report.profiles` reads what was stored.
+    Only corruption by a build that the run is about fails it. `report.profiles` reads the rest.
     """
     if not cases:
         return None
@@ -45,9 +45,12 @@ def profile_builds(
     found = read_measured(work, experiment)
     for entry in (*found.baseline.stored, *found.candidate.stored):
         if entry.result.status == "corrupt":
-            work.fail(
-                f"a profiled round of {entry.series} was corrupt: {entry.result.reason}", "failed"
-            )
+            cause = f"a profiled round of {entry.series} was corrupt: {entry.result.reason}"
+            # A night is not about the builds that its bisections come to.
+            if work.assignment.against or work.is_answerable_for(entry.batch.build):
+                work.fail(cause, "failed")
+            else:
+                work.log_progress(f"warning: with {entry.batch.build}, {cause}")
     return None
 
 
