@@ -42,6 +42,8 @@ class AlertRow:
     hop_reason: str
     moved_counters: list[MovedCounter]
     muted_until: datetime | None
+    known_since: datetime | None
+    announced: bool
     series: str
     pool: str
     benchmark: str

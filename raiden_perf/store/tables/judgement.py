@@ -86,6 +86,10 @@ alerts = sa.Table(
     sa.Column("hop_reason", SafeText, nullable=False, default=""),
     sa.Column("muted_until", UtcDateTime),
     sa.Column("moved_counters", Json, nullable=False, server_default="[]"),
+    # The start of the first night that it failed, and whether a message has told of it. Both are
+    # cleared when its state changes, so that an alert that reopens is news again.
+    sa.Column("known_since", UtcDateTime),
+    sa.Column("announced", sa.Boolean, nullable=False, server_default=sa.false()),
 )
 
 #: What the reruns of a night showed.
