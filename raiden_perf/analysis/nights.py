@@ -6,7 +6,8 @@ the series judged afresh from its first night, by the same code.
 """
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime
 from itertools import groupby
 from typing import Any
@@ -49,17 +50,32 @@ def judge_all(store: Store, limits: Limits) -> int:
 
 def judge_series(store: Store, limits: Limits, chosen: Sequence[SeriesRow]) -> int:
     """Bring these series' verdicts, alerts and incidents up to date. They come sorted by pool."""
+    return _judge(store.write, limits, chosen)
+
+
+def judge_afresh(connection: sa.Connection, limits: Limits, series_ids: set[int]) -> None:
+    """From their first nights, within the caller's transaction."""
+    verdicts.forget_states(connection, series_ids)
+    chosen = [row for row in verdicts.series_in(connection, None, None) if row.id in series_ids]
+    _judge(lambda: nullcontext(connection), limits, chosen)
+
+
+def _judge(
+    write: Callable[[], AbstractContextManager[sa.Connection]],
+    limits: Limits,
+    chosen: Sequence[SeriesRow],
+) -> int:
     judged = 0
     for pool, group in groupby(chosen, key=lambda row: row.pool):
         rows = list(group)
-        with store.write() as connection:
+        with write() as connection:
             record_shifts(connection, pool)
             known = references(connection, pool)
         for start in range(0, len(rows), _BATCH_SERIES):
-            with store.write() as connection:
+            with write() as connection:
                 batch = rows[start : start + _BATCH_SERIES]
                 judged += _judge_batch(connection, limits, known, batch)
-    with store.write() as connection:
+    with write() as connection:
         explain_alerts(connection)
     return judged
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from raiden_perf import clock
-from raiden_perf.analysis.nights import judge_series
+from raiden_perf.analysis.nights import judge_afresh
 from raiden_perf.analysis.triage import current_user
 from raiden_perf.errors import RunError, UsageError, suggest
 from raiden_perf.importers.source import MAX_NAME_BYTES
@@ -18,7 +18,7 @@ from raiden_perf.model.config import Config
 from raiden_perf.model.series import SeriesKey
 from raiden_perf.model.words import counted, minute
 from raiden_perf.pipeline.context import run_dir
-from raiden_perf.store import Store, verdicts
+from raiden_perf.store import Store
 from raiden_perf.store.alerts import read_alerts
 from raiden_perf.store.operations import LeaseRecord
 from raiden_perf.store.retirement import retired_series, set_retired
@@ -101,16 +101,15 @@ class Upkeep:
                 raise UsageError(f"no {'retired' if undo else 'live'} series matches {subject}")
             ids = set(chosen.values())
             set_retired(connection, ids, not undo)
-            verdicts.forget_states(connection, ids)
             changed = read_alerts(connection, series_ids=ids, state="retired" if undo else "open")
             entry.counts = {"series": len(ids), "alerts": len(changed)}
             entry.notes = _first_names(list(chosen))
-        self._judge(ids)
+            judge_afresh(connection, self.config.limits, ids)
         return entry
 
     def delete_import(self, number: int | None, patterns: Sequence[str], pool: str | None) -> Entry:
         """Delete what a file brought, or what any file brought to some series."""
-        with self.store.write() as connection:
+        with self._changing("delete-import", "") as (connection, entry):
             files = {each.id: each.file for each in deleting.stored_imports(connection)}
             if number is not None and number not in files:
                 raise UsageError(
@@ -122,20 +121,21 @@ class Upkeep:
             if not (ids := deleting.series_with(connection, chosen)):
                 raise UsageError("those series have no such imported value")
             names = [name for name, key in matching_series(connection, ()).items() if key in ids]
-            if not self.dry_run:
-                deleting.blank_values(connection, chosen)
-                verdicts.forget_states(connection, ids)
-        # The judge moves or withdraws the alerts, so one that other values bear out keeps its id.
-        self._judge(ids)
-        words = [] if number is None else [f"import {number} ({files[number]})"]
-        subject = " ".join(
-            [*words, *patterns, *([] if pool is None else [f"in the pool '{pool}'"])]
-        )
-        with self._changing("delete-import", subject) as (connection, entry):
+            words = [] if number is None else [f"import {number} ({files[number]})"]
+            in_pool = [] if pool is None else [f"in the pool '{pool}'"]
+            entry.subject, entry.notes = (
+                " ".join([*words, *patterns, *in_pool]),
+                _first_names(names),
+            )
+            # The judge moves or withdraws the alerts, so one that the rest bears out keeps its id.
+            deleting.blank_values(connection, chosen)
+            judge_afresh(connection, self.config.limits, ids)
             entry.counts = deleting.delete_measurements(
                 connection, chosen, entry.author, entry.created_at
             )
-            entry.notes = _first_names(names)
+            if entry.counts["decisions"]:
+                # An acceptance that is now undone may have closed older alerts too.
+                judge_afresh(connection, self.config.limits, ids)
         return entry
 
     def prune(self, age: timedelta) -> Entry:
@@ -221,13 +221,8 @@ class Upkeep:
         with self._changing("rename", subject) as (connection, entry):
             _require_quiet(connection)
             yield connection, entry, rename
-        self._judge(merged)
-
-    def _judge(self, series_ids: set[int]) -> None:
-        if series_ids and not self.dry_run:
-            with self.store.read() as connection:
-                rows = verdicts.series_in(connection, None, None)
-            judge_series(self.store, self.config.limits, [r for r in rows if r.id in series_ids])
+            if merged:
+                judge_afresh(connection, self.config.limits, merged)
 
 
 def _require_quiet(connection: sa.Connection) -> None:
