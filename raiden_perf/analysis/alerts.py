@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from raiden_perf.regression.memory import Alert
 from raiden_perf.regression.scale import change_pct
 from raiden_perf.store.alerts import AlertRow, read_alerts, save_alert
+from raiden_perf.store.news import UNHEARD
 from raiden_perf.store.retirement import retired_through
 from raiden_perf.store.verdicts import cleared_night, read_measurements
 
@@ -49,7 +50,8 @@ def record_alerts(
         if alert is None:
             save_alert(connection, None, {**columns, "series_id": series_id, "explained": False})
         elif any(getattr(alert, name) != value for name, value in columns.items()):
-            save_alert(connection, alert.id, {**columns, "explained": False})
+            news = UNHEARD if alert.state != columns["state"] else {}
+            save_alert(connection, alert.id, {**columns, **news, "explained": False})
     for alert in spare:
         if alert.state != "withdrawn":
             closed_at = alert.closed_at or alert.raised_at

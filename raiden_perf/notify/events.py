@@ -16,6 +16,7 @@ from raiden_perf.status.deployment import pool_nights
 from raiden_perf.status.runs import own_status
 from raiden_perf.store import Store, outbox
 from raiden_perf.store.commits import is_bisected
+from raiden_perf.store.news import mark_announced, unannounced_alerts
 
 
 def notify(store: Store, config: Config) -> list[str]:
@@ -80,13 +81,24 @@ def _record(connection: sa.Connection, config: Config, event: outbox.Event) -> N
 def _incident_events(connection: sa.Connection, url: str) -> Iterator[outbox.Event]:
     """An incident is news while it is open and unmuted; its recovery only if it was news.
 
-    Excluding the nights of a recovery reopens its incident, which is then news once more.
+    It is news once more when it gains an alert, and when excluding the nights of its recovery
+    reopens it.
     """
     announced, ended = _times_told(connection, "incident"), _times_told(connection, "recovery")
     known = list(announced - ended)
-    for incident in ranked(read_incidents(connection, outbox.is_unannounced_incident(known))):
-        if incident.state == "open":
+    untold = unannounced_alerts(connection)
+    has_grown = outbox.is_open_incident({*known} & {*untold.values()})
+    told = Counter(map(messages.incident_of, outbox.subjects(connection, "incident")))
+    is_news = outbox.is_unannounced_incident(known) | has_grown
+    for incident in ranked(read_incidents(connection, is_news)):
+        if incident.id in known:
+            gained = [a for a in incident.alerts if a.id in untold and a.state == "open"]
+            if gained:
+                yield messages.worsened(incident, gained, told[incident.id] + 1, url)
+                mark_announced(connection, [alert.id for alert in gained])
+        elif incident.state == "open":
             yield messages.new_incident(incident, announced[incident.id] + 1, url)
+            mark_announced(connection, [alert.id for alert in incident.open_alerts])
     # One that is announced with its culprit gets this too, at the next pass.
     for incident in read_incidents(connection, is_bisected(known)):
         if incident.state == "open":
@@ -97,7 +109,9 @@ def _incident_events(connection: sa.Connection, url: str) -> Iterator[outbox.Eve
 
 
 def _times_told(connection: sa.Connection, kind: EventKind) -> Counter[int]:
-    return Counter(map(messages.incident_of, outbox.subjects(connection, kind)))
+    """How often each incident has opened, or has recovered."""
+    subjects = outbox.subjects(connection, kind)
+    return Counter(messages.incident_of(s) for s in subjects if not messages.is_worsening(s))
 
 
 def _failed_nights(connection: sa.Connection, url: str) -> Iterator[outbox.Event]:

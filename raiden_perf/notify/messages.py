@@ -17,6 +17,7 @@ from raiden_perf.store.outbox import Event
 # These keep a message within what chat services take in one piece.
 _LISTED = 5
 _LINE_LIMIT = 300
+_WORSE = "worse-"
 _ENDINGS = {
     "failed": ("Failed night", "is incomplete"),
     "refused": ("Refused request", "measured nothing"),
@@ -26,17 +27,37 @@ _ENDINGS = {
 
 def new_incident(incident: Incident, episode: int, dashboard_url: str) -> Event:
     """`episode` is 1, and one more each time that the incident reopens after a recovery."""
-    alerts = incident.open_alerts
+    what = "Regression" if episode == 1 else "Regression reopened"
+    return _regression(incident, incident.open_alerts, what, str(episode), [], dashboard_url)
+
+
+def worsened(incident: Incident, gained: list[Alert], number: int, dashboard_url: str) -> Event:
+    """`number` counts the incident's messages."""
+    opening = (
+        f"Incident {incident.id} has gained {counted(len(gained), 'alert')}, "
+        f"and has {len(incident.open_alerts)} open."
+    )
+    label = f"{_WORSE}{number}"
+    return _regression(incident, gained, "Regression worsened", label, [opening], dashboard_url)
+
+
+def is_worsening(subject: str) -> bool:
+    return f"#{_WORSE}" in subject
+
+
+def _regression(
+    incident: Incident, alerts: list[Alert], what: str, label: str, opening: list[str], url: str
+) -> Event:
     size = f"{'up to ' * (len(alerts) > 1)}{percent(alerts[0].change_pct)}"
     lines = [
+        *opening,
         *_alert_lines(alerts),
         *_facts(incident),
         f"Triage: raiden-perf alerts show {alerts[0].id}",
     ]
-    what = "Regression" if episode == 1 else "Regression reopened"
     title = f"{what}{_on(incident.pool)}: {counted(len(alerts), 'series')}, {size}"
-    link = page_link(dashboard_url, "incidents", incident.id)
-    return Event("incident", f"{incident.id}#{episode}", _title(title), _body(lines, link))
+    link = page_link(url, "incidents", incident.id)
+    return Event("incident", f"{incident.id}#{label}", _title(title), _body(lines, link))
 
 
 def culprit(incident: Incident, found: Culprit, dashboard_url: str) -> Event:

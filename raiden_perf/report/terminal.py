@@ -230,7 +230,7 @@ def _outcome(night: Night, status: Status) -> tuple[str, str]:
     if status.exit_status == ExitStatus.REGRESSION:
         alerts = sum(len(concern.series) for concern in status.of("regressed"))
         return "regressed", f"REGRESSION: {counted(alerts, 'open alert')}. {summary}"
-    if status.state == "known":
+    if status.state in ("known", "watched"):
         return "suspect", f"{status.headline}. {summary}"
     if status.state == "no_baseline" and counts.keys() == {"no_baseline"}:
         why = "later nights are judged against this one"

@@ -31,6 +31,7 @@ State = Literal[
     "inconclusive",
     "no_data",
     "no_baseline",
+    "watched",
     "ok",
 ]
 _RANKS: tuple[State, ...] = get_args(State)
@@ -58,6 +59,7 @@ _HEADLINES: dict[State, str] = {
     "inconclusive": "Not found slower, but {series} inconclusive",
     "no_data": "No data from {pools} yet",
     "no_baseline": "{judged} fine, {count} with no baseline yet",
+    "watched": "{series} only watched, so no loss in them would raise an alert",
     "ok": "{subject} is fine",
 }
 

@@ -78,6 +78,8 @@ def deployment_status(
         pool: judged.get(pool, 0) + imported.judged.get(pool, 0)
         for pool in judged | imported.judged
     }
+    # A pool's nights may be judged while its imports are only watched, or the reverse.
+    concerns = [each for each in concerns if each.state != "watched" or not judged[each.pool]]
     if not (concerns or any(judged.values())):
         concerns.append(Concern("no_baseline", "", "nothing has been judged"))
     subject = "Last night" if nights else imported.subject

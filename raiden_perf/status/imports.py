@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from raiden_perf.model.runs import UNDATED_START
 from raiden_perf.model.words import counted, minute
 from raiden_perf.status.concerns import Concern, Status
-from raiden_perf.status.runs import figure_concerns
+from raiden_perf.status.runs import figure_concerns, watched_concerns
 from raiden_perf.store.figures import Figure, latest_imports
 from raiden_perf.store.outcomes import first_import_time, imported_into, recent_import_times
 from raiden_perf.store.triage import read_decisions
@@ -32,6 +32,7 @@ def imports_status(connection: sa.Connection, now: datetime | None, *, has_night
         histories[figure.pool, figure.benchmark].append(figure)
     concerns: list[Concern] = []
     judged: dict[str, int] = defaultdict(int)
+    live: dict[str, list[Figure]] = defaultdict(list)
     due = []
     accepted_at = {
         history: decision.until
@@ -57,38 +58,49 @@ def imports_status(connection: sa.Connection, now: datetime | None, *, has_night
         elif now and ends_at:
             due.append(ends_at)
         absent, retired = _overdue(connection, figures, newest, let_go_at)
-        current = [figure for figure in figures if figure.name not in {*absent, *retired}]
+        gone = {figure.name for figure in (*absent, *retired)}
+        current = [figure for figure in figures if figure.name not in gone]
         concerns += _concerns(pool, current, absent, newest)
+        live[pool] += current
         judged[pool] += sum(figure.state in ("ok", "improved") for figure in current)
+    for pool, own in live.items():
+        concerns += watched_concerns(pool, own)
     return Status(tuple(concerns), dict(judged), "The imported history", min(due, default=None))
 
 
 def _concerns(
-    pool: str, current: Sequence[Figure], absent: Sequence[str], newest: Figure
+    pool: str, current: Sequence[Figure], absent: Sequence[Figure], newest: Figure
 ) -> Iterator[Concern]:
     yield from figure_concerns(pool, current)
     if broken := tuple(f.name for f in current if f.state in ("corrupt", "failed", "missing")):
         message = f"{counted(len(broken), 'series')} without a good latest value"
         yield Concern("failed", pool, message, series=broken, headline=message)
     if absent:
+        last_at = max(figure.measured_at for figure in absent)
         message = (
-            f"{counted(len(absent), 'series')} of the imported history stopped coming; if that is "
-            f"intended, run `raiden-perf alerts accept-series {newest.run_id}`"
+            f"{counted(len(absent), 'series')} of the imported history stopped coming, with no "
+            f"value since {minute(last_at)}, {_span(newest.measured_at - last_at)} before its "
+            f"newest; if that is intended, run `raiden-perf alerts accept-series {newest.run_id}`, "
+            "or `raiden-perf db retire`, which also closes their alerts"
         )
-        yield Concern("absent", pool, message, newest.run_id, tuple(absent))
+        yield Concern("absent", pool, message, newest.run_id, tuple(f.name for f in absent))
+
+
+def _span(behind: timedelta) -> str:
+    return counted(behind.days, "day") if behind.days else "under a day"
 
 
 def _overdue(
     connection: sa.Connection, figures: Sequence[Figure], newest: Figure, let_go_at: datetime | None
-) -> tuple[list[str], list[str]]:
+) -> tuple[list[Figure], list[Figure]]:
     """The series that the history goes on without, and those of them that someone has let go."""
-    absent: list[str] = []
-    retired: list[str] = []
+    absent: list[Figure] = []
+    retired: list[Figure] = []
     for figure in figures:
         behind = newest.measured_at - figure.measured_at
         if behind and (patience := _patience(connection, figure)) and behind > patience:
             was_overdue = let_go_at and let_go_at - figure.measured_at > patience
-            (retired if was_overdue else absent).append(figure.name)
+            (retired if was_overdue else absent).append(figure)
     return absent, retired
 
 

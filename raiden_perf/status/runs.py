@@ -16,7 +16,7 @@ from raiden_perf.store.activity import attempt_summaries, compared_series, toler
 from raiden_perf.store.alerts import AlertRow, read_alerts
 from raiden_perf.store.bisections import Bisection, BisectionFinding
 from raiden_perf.store.figures import Figure, night_figures, series_of_night_before
-from raiden_perf.store.news import fails_only_on_news, known_alerts
+from raiden_perf.store.news import fails_only_on_news, mark_known
 from raiden_perf.store.operations import LeaseRecord
 from raiden_perf.store.outcomes import Outcome, Part, read_outcomes, read_parts, save_outcomes
 from raiden_perf.store.runs import Problem, finish_run, get_run, lost_figures, problems
@@ -67,6 +67,9 @@ def save_status(
     parts = {pool: status.of_pool(pool) for pool in (WHOLE, *status.pools)}
     outcomes = [Outcome(run_id, pool, own.state, own.cause) for pool, own in parts.items()]
     save_outcomes(connection, outcomes)
+    for pool in status.pools:
+        if parts[pool].state == "regressed":
+            mark_known(connection, run_id, pool, clock.now())
     finish_run(connection, run_id, status.exit_status, status.cause, finished_at=at)
 
 
@@ -120,8 +123,7 @@ def alert_concerns(
         state: State = "regressed" if alert_state == "open" else "muted"
         new = []
         if state == "regressed":
-            known = known_alerts(connection, run, pool) if run else set()
-            new = [alert for alert in alerts if alert.id not in known]
+            new = [alert for alert in alerts if not _is_known(alert, run)]
             if run and not new and fails_only_on_news(connection, run, pool):
                 state = "known"
         yield Concern(
@@ -132,6 +134,18 @@ def alert_concerns(
             incident_ids=tuple({alert.incident_id for alert in alerts if alert.incident_id}),
             new_incident_ids=tuple({alert.incident_id for alert in new if alert.incident_id}),
         )
+
+
+def _is_known(alert: AlertRow, night: Run | None) -> bool:
+    return bool(night and alert.known_since and alert.known_since < night.started_at)
+
+
+def watched_concerns(pool: str, figures: Sequence[Figure], run_id: str = "") -> Iterator[Concern]:
+    """Where no series could raise an alert, that none did says nothing."""
+    measured = [figure for figure in figures if figure.value is not None]
+    if measured and all(figure.state == "watched" for figure in measured):
+        names = tuple(figure.name for figure in measured)
+        yield Concern("watched", pool, "every series has `alerts = false`", run_id, names)
 
 
 def figure_concerns(pool: str, figures: Sequence[Figure], run_id: str = "") -> Iterator[Concern]:
@@ -233,6 +247,7 @@ def _night(
     if not figures:
         return
     yield from figure_concerns(pool, figures, run.id)
+    yield from watched_concerns(pool, figures, run.id)
     if changes := changed_series(connection, run, pool):
         first = changes[0]
         message = (

@@ -1,35 +1,44 @@
-"""Which open alerts are news, and which have failed a night before."""
+"""Which open alerts are news, and which have failed a night or been in a message before."""
+
+from collections.abc import Collection
+from datetime import datetime
 
 import sqlalchemy as sa
 
 from raiden_perf.model.runs import Run
 from raiden_perf.store.tables.judgement import alerts
-from raiden_perf.store.tables.operations import assignments, outcomes
-from raiden_perf.store.tables.telemetry import measurements, runs, series
+from raiden_perf.store.tables.operations import assignments
+from raiden_perf.store.tables.telemetry import runs, series
+
+#: The columns of an alert that nobody has heard of.
+UNHEARD = {"known_since": None, "announced": False}
 
 
-def known_alerts(connection: sa.Connection, run: Run, pool: str) -> set[int]:
-    """A pool's open alerts since whose raising a night before this one has ended as `regressed`.
+def mark_known(connection: sa.Connection, run_id: str, pool: str, now: datetime) -> None:
+    """A night has ended as `regressed`, by the pool's alerts that are open and not muted.
 
-    So an alert that was raised on a night that failed for another reason is still news.
+    Their own dates cannot tell this: judging afresh raises alerts on nights that are long past.
     """
-    last_regressed = (
-        sa.select(sa.func.max(runs.c.started_at))
-        .join_from(runs, outcomes, outcomes.c.run_id == runs.c.id)
-        .where(outcomes.c.pool == pool, outcomes.c.state == "regressed")
-        .where(runs.c.started_at < run.started_at)
-        .correlate(None)
-        .scalar_subquery()
+    started_at = sa.select(runs.c.started_at).where(runs.c.id == run_id).scalar_subquery()
+    connection.execute(
+        alerts.update()
+        .where(alerts.c.state == "open", alerts.c.known_since.is_(None))
+        .where(alerts.c.muted_until.is_(None) | (alerts.c.muted_until <= now))
+        .where(alerts.c.series_id.in_(sa.select(series.c.id).where(series.c.pool == pool)))
+        .values(known_since=started_at)
     )
-    query = (
-        sa.select(alerts.c.id)
-        .join_from(alerts, measurements, measurements.c.id == alerts.c.raised_id)
-        .join(runs, runs.c.id == measurements.c.run_id)
-        .join(series, series.c.id == alerts.c.series_id)
-        .where(alerts.c.state == "open", series.c.pool == pool)
-        .where(runs.c.started_at <= last_regressed)
+
+
+def unannounced_alerts(connection: sa.Connection) -> dict[int, int]:
+    """The open alerts that no message has told of, each with its incident."""
+    query = sa.select(*alerts.c["id", "incident_id"]).where(
+        alerts.c.state == "open", ~alerts.c.announced, alerts.c.incident_id.is_not(None)
     )
-    return set(connection.scalars(query))
+    return dict(connection.execute(query).all())
+
+
+def mark_announced(connection: sa.Connection, alert_ids: Collection[int]) -> None:
+    connection.execute(alerts.update().where(alerts.c.id.in_(alert_ids)).values(announced=True))
 
 
 def fails_only_on_news(connection: sa.Connection, run: Run, pool: str) -> bool:

@@ -53,6 +53,10 @@ def is_unannounced_incident(announced_ids: list[int]) -> sa.ColumnElement[bool]:
     return (incidents.c.state == "open") & incidents.c.id.not_in(announced_ids) & _is_settled()
 
 
+def is_open_incident(ids: Iterable[int]) -> sa.ColumnElement[bool]:
+    return (incidents.c.state == "open") & incidents.c.id.in_(ids) & _is_settled()
+
+
 def is_ended_incident(announced_ids: list[int]) -> sa.ColumnElement[bool]:
     return (incidents.c.state == "closed") & incidents.c.id.in_(announced_ids) & _is_settled()
 

@@ -11,14 +11,16 @@ import pytest
 import sqlalchemy as sa
 
 from raiden_perf.analysis import judge_all
+from raiden_perf.model.config import Config
 from raiden_perf.model.limits import Limits
 from raiden_perf.model.series import SeriesKey
-from raiden_perf.status import run_status
+from raiden_perf.operations.upkeep import Upkeep
+from raiden_perf.status import deployment_status, run_status
 from raiden_perf.store import Store, open_store, schema, verdicts
 from raiden_perf.store.bisections import Bisection
 from raiden_perf.store.results import read_results
 from raiden_perf.store.runs import start_run
-from raiden_perf.store.upkeep import copying
+from raiden_perf.store.upkeep import copying, deleting
 from tests.operations.histories import CASES, NIGHTS, POOLS, done, fill, in_order, readable
 from tests.support.cli import cli
 from tests.support.needs import CHECKOUT
@@ -302,6 +304,50 @@ def test_an_alert_that_the_other_values_bear_out_keeps_its_decisions(sqlite_stor
     done("db", "delete-import", 3, "--reason", "r")
     assert ask("SELECT verdict FROM v_latest") == [("ok",)]
     assert ask("SELECT * FROM v_alerts") == []
+
+
+def test_an_interrupted_deletion_changes_nothing(store, tmp_path, monkeypatch):
+    done("import", history(tmp_path / "a.csv", "x", (*STEADY[:8], 70, 70, 70)))
+    judge_all(store, Limits())
+    before = in_order(readable(store, "v_status"))
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(deleting, "delete_measurements", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        Upkeep(store, Config()).delete_import(1, (), None)
+    assert in_order(readable(store, "v_status")) == before
+    assert logged() == []
+
+
+def test_an_acceptance_that_goes_with_its_import_closes_no_older_alert(sqlite_store, tmp_path):
+    done("import", history(tmp_path / "a.csv", "x", (*STEADY[:8], *[70] * 8)))
+    done("import", history(tmp_path / "b.csv", "x", [20] * 3, first=16))
+    judge_all(sqlite_store, Limits())
+    done("alerts", "accept", 2, "--reason", "fine")
+    assert ask("SELECT state FROM v_alerts") == [("accepted",)] * 2
+    done("db", "delete-import", 2, "--reason", "r")
+    assert ask("SELECT alert_id, state FROM v_alerts") == [(1, "open")]
+
+
+def test_a_series_that_stopped_coming_is_told_with_its_age(sqlite_store, tmp_path):
+    done("import", history(tmp_path / "a.csv", "old", (*STEADY[:8], 70, 70, 70)))
+    done("import", history(tmp_path / "b.csv", "new", STEADY[:8], first=200))
+    judge_all(sqlite_store, Limits())
+    with sqlite_store.read() as connection:
+        [absent] = deployment_status(connection, Config(), any_age=True).of("absent")
+    assert "no value since 2025-01-11 00:00 UTC, 197 days before its newest" in absent.message
+    done("db", "retire", *absent.series, "--reason", "as the message says")
+    assert "The imported history is fine" in done("check", "--any-age")
+
+
+@pytest.mark.parametrize(("pattern", "state"), [("*", "watched"), ("*/x/*", "ok")])
+def test_imports_are_fine_only_if_some_could_alert(sqlite_store, tmp_path, pattern, state):
+    done("import", *(history(tmp_path / f"{name}.csv", name, STEADY[:8]) for name in "xy"))
+    judge_all(sqlite_store, Limits(series=[{"pattern": pattern, "alerts": False}]))
+    with sqlite_store.read() as connection:
+        assert deployment_status(connection, Config(), any_age=True).state == state
 
 
 def test_a_file_with_a_former_name_adds_to_the_renamed_series(sqlite_store, tmp_path):

@@ -6,6 +6,8 @@ import re
 
 import pytest
 
+from raiden_perf.analysis import judge_all
+from raiden_perf.model.limits import Limits
 from raiden_perf.pipeline import closing
 from tests.support.pipeline import query
 from tests.support.sites import Site, first_screen
@@ -64,3 +66,20 @@ def test_by_default_every_night_fails_and_news_leads_a_larger_known_loss(make_si
     listed = re.findall(r"incident (\d) on .*?; (NEW tonight|already known)", printed(site))
     assert listed == [("2", "NEW tonight"), ("1", "already known")]
     assert first_screen()["concerns"][0]["new_incident_ids"] == [2]
+
+
+def test_an_alert_that_is_raised_on_a_past_night_is_news(make_site):
+    site, slow = make_site(fail_on="new"), {"value": 1e8}
+    assert night(site, slow, slow) == ("regressed", 1)
+    assert night(site, slow, slow) == ("known", 0)
+    # Watching withdraws the second alert; the next night raises it again, with its old date.
+    judge_all(site.store, Limits(min_nights=3, series=[{"pattern": "*x8-*", "alerts": False}]))
+    assert night(site, slow, slow) == ("regressed", 1)
+    assert night(site, slow, slow) == ("known", 0)
+
+
+def test_a_pool_whose_series_are_all_watched_is_not_fine(sqlite_store, tmp_path, monkeypatch):
+    site = Site(sqlite_store, tmp_path, monkeypatch, extra={"limits": {"alerts": False}})
+    assert night(site, {}, {}) == ("watched", 0)
+    assert "2 series only watched" in printed(site)
+    assert "No regression" not in printed(site)

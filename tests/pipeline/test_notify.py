@@ -23,6 +23,7 @@ from raiden_perf.notify import messages
 from raiden_perf.notify.direct import send_directly
 from raiden_perf.notify.events import destination_problems, note, note_stale_pool, notify
 from raiden_perf.store import outbox
+from raiden_perf.store.alerts import save_incident
 from raiden_perf.store.runs import finish_run, get_run
 from tests.pipeline.webhook import SECRET, titles, webhook
 from tests.report.histories import CASES, HOSTILE, Nights, failing, measure, slow_wire
@@ -89,6 +90,38 @@ def test_an_incident_that_reopens_after_its_recovery_is_news_again(store, hook):
         notify(store, config)
     news = [title.partition(" on ")[0] for title in titles(hook)]
     assert news == ["Regression", "Recovered", "Regression reopened", "Recovered"]
+
+
+def test_series_that_join_an_open_incident_are_sent_once(store, hook):
+    config, nights = configured(chat=hook.url), Nights(store, 19)
+    for wires in [(1, 1, 1)] * 8 + [(0.1, 1, 1), (0.1, 0.2, 1)] + [(0.1, 0.2, 0.2)] * 3:
+        pairs = zip(CASES[1:4], wires, strict=True)
+        nights.add([measure([case], wire=wire, noise=0)[0] for case, wire in pairs])
+        notify(store, config)
+    for _ in range(4):
+        nights.add(measure(CASES[1:4], noise=0))
+    notify(store, config)
+    assert titles(hook) == [
+        "Regression on local: 1 series, -90.0%",
+        *["Regression worsened on local: 1 series, -80.0%"] * 2,
+        "Recovered on local: 3 series",
+    ]
+    opening, only, following = hook.messages[1]["message"].splitlines()[:3]
+    assert opening == "Incident 1 has gained 1 alert, and has 2 open."
+    assert "h2h/256KiBx8-L4-P2/" in only
+    assert following.startswith("First bad night")
+
+
+def test_incidents_go_out_by_software_first_and_then_by_size(sqlite_store, hook):
+    nights = Nights(sqlite_store, 21)
+    for pool, wire, build in (("small", 0.2, "b1"), ("large", 0.1, "b1"), ("built", 0.3, "b2")):
+        for _ in range(6):
+            nights.add(measure(CASES[1:2], noise=0), pool=pool)
+        nights.add(measure(CASES[1:2], noise=0, wire=wire), pool=pool, build=build)
+    with sqlite_store.write() as connection:
+        save_incident(connection, 3, {"cause": "build"})
+    notify(sqlite_store, configured(chat=hook.url))
+    assert [title.split()[2] for title in titles(hook)] == ["built:", "large:", "small:"]
 
 
 def test_a_regression_names_only_the_series_that_are_still_slow(sqlite_store, hook):
@@ -382,7 +415,7 @@ def test_unusable_destinations_are_found_without_sending(hook):
         ({"chat": f"slack://{SECRET}"}, "must be a table"),
         (f"slack://{SECRET}", "must be a table"),
         ({"chat": {"uri": SECRET}}, "did you mean 'url'"),
-        ({"chat": {"url": SECRET, "events": ["regression"]}}, "'incident', 'recovery'"),
+        ({"chat": {"url": SECRET, "events": ["regression"]}}, "'incident', 'culprit'"),
     ],
 )
 def test_a_bad_destination_is_explained_without_its_url(destinations, cause):
