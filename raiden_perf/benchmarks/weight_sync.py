@@ -6,13 +6,12 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from raiden_perf.benchmarks.base import OnEngine
 from raiden_perf.coordination.messages import Handshake, Observed, Sampled
-from raiden_perf.coordination.pair import Pair
 from raiden_perf.engines import Unsupported
 from raiden_perf.engines.weights import Weights, WeightsSetup
 from raiden_perf.model.base import Model
@@ -26,6 +25,9 @@ from raiden_perf.timing.context import Context
 from raiden_perf.timing.followers import FollowerWatch
 from raiden_perf.timing.loop import Iteration, TimedCall, to_result
 from raiden_perf.timing.transfers import agree
+
+if TYPE_CHECKING:
+    from raiden_perf.coordination.pair import Pair
 
 _MAX_SHAPES = 16
 _SIZE = r"([1-9]\d{0,7})"
@@ -134,7 +136,7 @@ class WeightSyncCase(OnEngine):
             return ()
 
     def _drive(
-        self, context: Context, pair: Pair, weights: Weights, place: dict[str, Any]
+        self, context: Context, pair: "Pair", weights: Weights, place: dict[str, Any]
     ) -> list[Result]:
         hops_ns: list[tuple[int, ...]] = []
 
@@ -172,7 +174,7 @@ class WeightSyncCase(OnEngine):
         ]
 
     def _follow(
-        self, context: Context, pair: Pair, weights: Weights, place: dict[str, Any]
+        self, context: Context, pair: "Pair", weights: Weights, place: dict[str, Any]
     ) -> None:
         watch = FollowerWatch(self, context)
         with watch.following(), plan_caches(self, self.payload_bytes, context.device) as caches:

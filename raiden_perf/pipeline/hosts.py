@@ -113,7 +113,7 @@ def _acquire(work: PoolRun, record: LeaseRecord) -> Waiting | None:
     limit_s = work.settings.capacity_timeout_s
     if work.settings.is_billed:
         limit_s += _BOOT_TIMEOUT_S
-    if seconds_since(_waiting_since(work, record)) > limit_s:
+    if (now() - _waiting_since(work, record)).total_seconds() > limit_s:
         raise NoCapacityError(f"no capacity within {limit_s:g} s: {acquisition.detail}")
     return Waiting(f"waiting for hosts: {acquisition.detail}")
 

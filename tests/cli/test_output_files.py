@@ -57,4 +57,4 @@ def test_an_input_is_refused_under_any_name(sqlite_store, tmp_path, monkeypatch)
 def test_an_earlier_output_is_replaced(sqlite_store, home):
     out = write(home / "telemetry.db-alerts.csv", "old")
     assert cli("backtest", "--out", out).returncode == 0
-    assert out.read_text() == "series,raised_at,change_at\n"
+    assert out.read_text() == "series,raised_at,change_at,recovered_at,incident\n"

@@ -23,7 +23,10 @@ pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: fol
 
 def assert_within(old, new):
     """All that was written is still there; a later release may add to it."""
-    if isinstance(old, dict):
+    if isinstance(old, dict) and isinstance(new, tuple):
+        # Where a release took one host, a later one takes several.
+        assert_within([old], new)
+    elif isinstance(old, dict):
         for key, value in old.items():
             assert_within(value, new[key])
     elif isinstance(old, list):
@@ -56,7 +59,8 @@ def test_its_database_opens(release, home, tmp_path):
     assert all(before.values()), "every view should have rows"
 
     with open_store() as store, store.read() as connection:
-        assert all(record.read(connection) for record in Record.__subclasses__())
+        empty = {each.table.name for each in Record.__subclasses__() if not each.read(connection)}
+    assert empty <= {"bisections", "bisection_findings"}
     assert read_views(path, {name: list(rows[0]) for name, rows in before.items()}) == before
     assert cli("alerts", "show", 1).returncode == 0
     assert cli("report", "--out", tmp_path / "report.html").returncode == 0
