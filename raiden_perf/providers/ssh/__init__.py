@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, WrapSerializer, model_validator
 
 from raiden_perf.errors import suggest
 from raiden_perf.model.base import Model
@@ -84,6 +84,8 @@ _Hosts = Annotated[
     tuple[Annotated[SshHost, BeforeValidator(_host_table)], ...],
     BeforeValidator(_as_list),
     Field(min_length=1),
+    # One host is written as a table, as release 0.1.0 read and stored it.
+    WrapSerializer(lambda hosts, dump: dump(hosts)[0] if len(hosts) == 1 else dump(hosts)),
 ]
 
 
