@@ -72,7 +72,11 @@ class D2dLoadCase(PagedReadsCase):
         description=f"Reads in flight between each pair. Default: {_DEFAULT_CONCURRENCY}.",
     )
     request_rate: float | None = Field(
-        default=None, gt=0, le=1e6, description="In place of that: Poisson arrivals a second."
+        default=None,
+        gt=0,
+        le=1e6,
+        strict=True,
+        description="In place of that: Poisson arrivals a second.",
     )
     requests: int | None = Field(
         default=None,
@@ -94,6 +98,9 @@ class D2dLoadCase(PagedReadsCase):
         if (tokens := data.pop("tokens", None)) is not None:
             if "token_mix" in data:
                 raise ValueError("give either tokens or token_mix")
+            if not str(tokens).strip().isdecimal():
+                # As a mix, "16,384" would be two sizes.
+                raise ValueError(f"tokens is one whole number, such as 16384, not '{tokens}'")
             data["token_mix"] = tokens
         if data.get("request_rate") is None and data.get("concurrency") is None:
             data["concurrency"] = _DEFAULT_CONCURRENCY

@@ -123,3 +123,14 @@ def test_a_bad_suite_is_refused_with_its_place_and_cause(suite_of, text, cause):
 def test_an_unknown_suite_suggests_the_nearest():
     with pytest.raises(UsageError, match="did you mean 'smoke'"):
         load_suite("smok")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [('tokens = "16,384"', "tokens is one whole number"), ("request_rate = true", "request_rate")],
+)
+def test_a_load_that_would_be_misread_is_refused(tmp_path, line, cause):
+    path = tmp_path / "load.toml"
+    path.write_text(f'[[cases]]\nbenchmark = "d2d-load"\n{line}\n')
+    with pytest.raises(UsageError, match=cause):
+        load_suite(path)
