@@ -39,7 +39,7 @@ def plan_slices(work: PoolRun, cases: Sequence[Case]) -> list[tuple[Case, ...]]:
         return [tuple(cases)]
     steady = _steady_cases(work, cases)
     counts = {label: math.ceil(n / 2) if label in steady else n for label, n in most.items()}
-    sliced = [one_slice(case, most[case.label]) for case in cases]
+    sliced = [one_slice(case, most[case.label], counts[case.label]) for case in cases]
     turns = max(counts.values())
     return [
         tuple(case for case in sliced if turn * counts[case.label] % turns < counts[case.label])
@@ -58,11 +58,12 @@ def most_slices(case: Case, has_accelerator: bool) -> int:
     return max(1, min(affordable, sampling.max_samples // _FEWEST_SAMPLES, _MOST_SLICES))
 
 
-def one_slice(case: Case, out_of: int) -> Case:
+def one_slice(case: Case, out_of: int, taken: int) -> Case:
+    """Taking fewer slices than the most saves their time, but `min_samples` is still owed."""
     if out_of == 1:
         return case
     whole = case.sampling
-    fewest = max(math.ceil(whole.min_samples / out_of), min(whole.min_samples, _FEWEST_SAMPLES))
+    fewest = max(math.ceil(whole.min_samples / taken), min(whole.min_samples, _FEWEST_SAMPLES))
     share = {
         "budget_s": _SAMPLED_SHARE * whole.budget_s / out_of,
         "min_samples": fewest,

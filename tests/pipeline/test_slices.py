@@ -67,7 +67,8 @@ def test_the_number_of_slices_follows_from_what_a_slice_costs():
 
 
 def test_a_steady_case_gets_fewer_slices_than_a_noisy_one(tmp_path, monkeypatch):
-    cases = [QUICK_CASE | {"num_blocks": count, "sampling": {"slices": 4}} for count in (4, 8)]
+    sampling = {"slices": 4, "min_samples": 40, "max_samples": 100}
+    cases = [QUICK_CASE | {"num_blocks": count, "sampling": sampling} for count in (4, 8)]
     with open_store() as store:
         site = Site(store, tmp_path, monkeypatch, cases=cases, confirm_budget_s=0)
         site.measure = lambda *seen: {
@@ -75,10 +76,11 @@ def test_a_steady_case_gets_fewer_slices_than_a_noisy_one(tmp_path, monkeypatch)
         }
         for _ in range(7):
             last = site.night()
-    [(turns,)] = query(
-        f"SELECT turns FROM attempts WHERE run_id = '{last}' AND purpose = 'measure'"
+    [(turns, sliced)] = query(
+        f"SELECT turns, cases FROM attempts WHERE run_id = '{last}' AND purpose = 'measure'"
     )
     assert [turn["case_indexes"] for turn in json.loads(turns)] == [[0, 1], [1], [0, 1], [1]]
+    assert [case["sampling"]["min_samples"] for case in json.loads(sliced)] == [20, 10]
 
 
 def test_a_night_measures_its_slices_on_real_workers(tmp_path, monkeypatch):
