@@ -27,7 +27,7 @@ class SeriesLimits(Model):
     step_evidence: float = Field(default=9.0, gt=0)
     #: Gradual loss, from the best level of the current regime, that is a regression.
     drift_pct: float = Field(default=5.0, gt=0, lt=100)
-    #: Loss of speed that is a regression on its first night. 100 turns this off.
+    #: Loss of speed that is a collapse, which needs no `confirm_nights`. 100 turns this off.
     collapse_pct: float = Field(default=60.0, gt=0, le=100)
     #: Worst acceptable value, in base units: a maximum where lower is better.
     floor: float | None = None

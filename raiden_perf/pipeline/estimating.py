@@ -56,7 +56,9 @@ def estimate_night(store: Store | None, name: str, pool: Pool, cases: Sequence[C
     if store and (nights_s := _like_nights_s(store, name, pool, by_suite_s)):
         basis = f"from the pool's history ({counted(len(nights_s), 'night')})"
         return Estimate(statistics.median(nights_s), pool.chips, basis)
-    return Estimate(by_suite_s, pool.chips, "roughly, from the suite: the pool has no like night")
+    return Estimate(
+        by_suite_s, pool.chips, "roughly, from the suite: the pool has had no such night"
+    )
 
 
 def estimate_build_check(pool: Pool, budget_s: float) -> Estimate:

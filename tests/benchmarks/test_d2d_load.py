@@ -146,6 +146,7 @@ def test_a_rate_that_is_not_served_is_warned_of():
     assert "of the 1e+06 reads a second were served" in results["p99_latency"].warnings[-1]
 
 
+@pytest.mark.full
 def test_the_slowest_member_is_named_and_a_spare_member_waits(monkeypatch):
     run = Flow.run
 
@@ -182,6 +183,7 @@ def test_one_bit_from_one_sender_makes_the_case_corrupt_and_names_it(monkeypatch
 
 
 @pytest.mark.parametrize("member", [Member("sender", 1), Member("receiver")], ids=str)
+@pytest.mark.full
 def test_a_failure_on_one_member_names_it_and_the_next_case_runs(member, monkeypatch):
     step = "arm" if member.role == "sender" else "run"
     real = getattr(Flow, step)

@@ -164,6 +164,7 @@ def test_a_manager_whose_copies_never_reach_torchs_tensors_fails(stand_in, monke
         ({"frameworks": ["jax"]}, "h2h_write"),
     ],
 )
+@pytest.mark.full
 def test_h2h_takes_the_route_that_the_wheel_has(install_tpu_sync, wheel, route):
     install_tpu_sync(**wheel)
     rotating = {"cache_mode": "rotate", "rotating_buffer_size": 3, "scatter": True}

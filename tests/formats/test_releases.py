@@ -23,10 +23,7 @@ pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: fol
 
 def assert_within(old, new):
     """All that was written is still there; a later release may add to it."""
-    if isinstance(old, dict) and isinstance(new, tuple):
-        # Where a release took one host, a later one takes several.
-        assert_within([old], new)
-    elif isinstance(old, dict):
+    if isinstance(old, dict):
         for key, value in old.items():
             assert_within(value, new[key])
     elif isinstance(old, list):

@@ -79,6 +79,7 @@ def change_at_random(store, seed):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.full
 def test_renaming_and_pruning_leave_every_view_and_decision_as_it_was(sqlite_store, seed):
     expected = change_at_random(sqlite_store, seed)
     judge_afresh(sqlite_store)

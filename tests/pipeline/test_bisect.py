@@ -108,6 +108,7 @@ def test_out_of_time_it_gives_the_range_and_the_next_run_goes_on(make_site):
 
 
 @pytest.mark.parametrize("bisect_budget_s", [0, 600])
+@pytest.mark.full
 def test_an_alert_is_bisected_by_its_night_or_on_request(make_site, bisect_budget_s):
     site = make_site(bisect_budget_s=bisect_budget_s)
     site.measure = slower_from(9)

@@ -102,6 +102,7 @@ def test_a_cap_that_could_not_hold_is_refused(cap, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("stopper", ["step", pytest.param("watchdog", marks=pytest.mark.full)])
+@pytest.mark.full
 def test_a_night_that_reaches_its_cap_is_stopped(
     stopper, local_chips, sqlite_store, tmp_path, monkeypatch
 ):

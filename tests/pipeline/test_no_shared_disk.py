@@ -110,6 +110,7 @@ def test_a_wheel_is_kept_pruned_and_checked_in_the_database(
                 shared_wheels.on_this_machine(store, new)
 
 
+@pytest.mark.full
 def test_only_an_attempt_that_went_wrong_keeps_its_logs(sqlite_store, tmp_path, monkeypatch, home):
     noisy = FLIP_A_BYTE + "import sys; print('a \\x1b[2J screen', file=sys.stderr)"
     configure(tmp_path, monkeypatch, [QUICK_CASE], env=running_first(tmp_path, noisy))

@@ -66,6 +66,7 @@ def test_the_number_of_slices_follows_from_what_a_slice_costs():
     assert most_slices(h2h(num_blocks=2**24), has_accelerator=False) == 1
 
 
+@pytest.mark.full
 def test_a_steady_case_gets_fewer_slices_than_a_noisy_one(tmp_path, monkeypatch):
     sampling = {"slices": 4, "min_samples": 40, "max_samples": 100}
     cases = [QUICK_CASE | {"num_blocks": count, "sampling": sampling} for count in (4, 8)]
@@ -83,6 +84,7 @@ def test_a_steady_case_gets_fewer_slices_than_a_noisy_one(tmp_path, monkeypatch)
     assert [case["sampling"]["min_samples"] for case in json.loads(sliced)] == [20, 10]
 
 
+@pytest.mark.full
 def test_a_night_measures_its_slices_on_real_workers(tmp_path, monkeypatch):
     configure(tmp_path, monkeypatch, [QUICK_CASE | {"sampling": {"slices": 2}}])
     night = Night()

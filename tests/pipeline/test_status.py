@@ -134,6 +134,7 @@ def test_a_night_on_a_full_disk_is_not_forgotten(tmp_path, monkeypatch):
         subprocess.run(["umount", "--lazy", disk], check=True)
 
 
+@pytest.mark.full
 def test_one_pools_good_night_does_not_hide_anothers_bad_one(make_site):
     site = make_site("a", "b")
     site.measure = measuring(status="corrupt")
