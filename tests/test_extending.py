@@ -43,7 +43,7 @@ def installed(package, monkeypatch):
 def test_its_engine_passes_the_contract(installed):
     command = [sys.executable, "-m", "pytest", "-q", "--import-mode=append", "test_plain_tcp.py"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert (done.returncode, "5 passed" in done.stdout) == (0, True), done.stdout
+    assert (done.returncode, "7 passed" in done.stdout) == (0, True), done.stdout
 
 
 @pytest.mark.full

@@ -138,9 +138,13 @@ def test_our_dags_are_wired_as_the_copies_are(dag_id, airflow):
             task["task_id"]: (sorted(task["downstream_task_ids"]), *(task[key] for key in keys))
             for task in airflow.get(f"dags/{name}/tasks")["tasks"]
         }
-        return tasks, airflow.get(f"dags/{name}/details")["params"]
+        params = airflow.get(f"dags/{name}/details")["params"] or {}
+        return tasks, {key: (each["value"], each["schema"]) for key, each in params.items()}
 
-    assert shape(f"new_{dag_id}") == shape(dag_id)
+    (new_tasks, new_params), (tasks, params) = shape(f"new_{dag_id}"), shape(dag_id)
+    assert new_tasks == tasks
+    # A release may add Params.
+    assert {key: new_params[key] for key in params} == params
 
 
 def test_the_watchdog_starts_unpaused_and_runs(airflow):
@@ -185,6 +189,7 @@ def test_the_copy_of_the_build_check_passes(airflow):
     assert rounds in (4, 6)
 
 
+@pytest.mark.slow
 def test_the_manuals_example_runs(airflow):
     airflow.unpause("perf_results")
     # What a trigger asks for must not move a group off its pool.

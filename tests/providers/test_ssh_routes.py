@@ -140,7 +140,9 @@ def test_a_proxy_command_carries_the_calls_and_its_complaint_is_shown(driver):
     driver.acquire()
     assert driver.run("ok")["version"] == "0.0"
     assert hidden.clients() == {gate.host.addresses[0]}
-    assert all(TUNNEL not in child.cmdline() for child in psutil.Process().children(True))
+    children = {child.pid for child in psutil.Process().children(True)}
+    running = [each.info for each in psutil.process_iter(["cmdline"]) if each.pid in children]
+    assert all(TUNNEL not in (each["cmdline"] or ()) for each in running)
 
     hidden.drop()
     with pytest.raises(UnreachableError, match=r"its proxy said: .*Connection refused"):
