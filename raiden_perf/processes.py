@@ -4,6 +4,8 @@ import fcntl
 import os
 import signal
 import sys
+import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -33,6 +35,41 @@ def python_command(python: str, module: str, *arguments: object) -> list[str]:
     package = [sys.implementation.cache_tag, PACKAGE_DIR.parent, _own_metadata()]
     words = [Path(python).expanduser(), "-P", "-c", _BOOTSTRAP, *arguments, module, *package]
     return list(map(str, words))
+
+
+class Fork:
+    """A copy of this process that calls a function, and is watched as a `Popen` is.
+
+    It spares the child our imports. Only a process with one thread and no device may make one.
+    """
+
+    def __init__(self, function: Callable[[], object]) -> None:
+        self.returncode: int | None = None
+        self.pid = os.fork()
+        if self.pid == 0:
+            try:
+                function()
+            except Exception:
+                traceback.print_exc()
+            finally:
+                # It must never return into its parent's code.
+                os._exit(1)
+
+    def poll(self) -> int | None:
+        return self._reap(os.WNOHANG)
+
+    def wait(self) -> int | None:
+        return self._reap(0)
+
+    def kill(self) -> None:
+        if self.poll() is None:
+            os.kill(self.pid, signal.SIGKILL)
+
+    def _reap(self, options: int) -> int | None:
+        if self.returncode is None:
+            pid, status = os.waitpid(self.pid, options)
+            self.returncode = os.waitstatus_to_exitcode(status) if pid else None
+        return self.returncode
 
 
 def die_with_parent(lifeline: int) -> None:

@@ -1,8 +1,12 @@
+import gc
 import os
 
 import pytest
 
 pytest_plugins = ["tests.support.databases"]
+
+# With the frameworks and Airflow loaded, a full collection takes half a second.
+gc.set_threshold(50_000)
 
 # TPU and Google libraries look for the cloud's metadata server unless they are told not to.
 os.environ.update(

@@ -36,6 +36,8 @@ BlockList to_blocks(const py::handle& blocks) {
   if (!array || array.ndim() != 1 || (array.size() > 0 && kind != 'i' && kind != 'u')) {
     throw py::type_error("blocks must be a flat array or a sequence of integers");
   }
+  // The benchmarks' own type is spared NumPy's cast, which a small transfer would feel.
+  if (py::isinstance<py::array_t<BlockId>>(array)) return narrow_blocks<BlockId>(array);
   return kind == 'u' ? narrow_blocks<uint64_t>(array) : narrow_blocks<int64_t>(array);
 }
 

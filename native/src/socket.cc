@@ -8,6 +8,7 @@
 #include <sched.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <memory>
 
@@ -18,6 +19,8 @@ namespace {
 
 // Long enough to bridge the pause between two rounds of a benchmark.
 constexpr std::chrono::milliseconds kSpinTime{10};
+// A block of 4 KiB fits, with its frame. Of a larger payload, this much is copied twice.
+constexpr size_t kReadAheadBytes = 8192;
 
 using Addresses = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
 
@@ -145,7 +148,7 @@ void advance(std::span<iovec>& buffers, size_t nbytes) {
 }
 
 Socket::Socket(Descriptor connected, std::string peer)
-    : fd_(std::move(connected)), peer_(std::move(peer)) {
+    : fd_(std::move(connected)), peer_(std::move(peer)), ahead_(kReadAheadBytes) {
   check_call(fcntl(fd_.get(), F_SETFL, 0), "make a socket blocking");
   const timeval slice{0, std::chrono::microseconds(kWaitSlice).count()};
   set_option(fd_, SOL_SOCKET, SO_RCVTIMEO, slice);
@@ -176,6 +179,9 @@ void Socket::send(std::span<iovec> buffers, const Deadline& deadline, bool more)
 }
 
 void Socket::receive(std::span<iovec> buffers, const Deadline& deadline) {
+  while (!buffers.empty() && !unread_.empty()) {
+    advance(buffers, take_unread({static_cast<char*>(buffers[0].iov_base), buffers[0].iov_len}));
+  }
   while (!buffers.empty()) {
     check_deadline(deadline, "receiving");
     msghdr message{};
@@ -205,7 +211,7 @@ void Socket::send_from_pipe(int pipe, size_t nbytes, const Deadline& deadline, b
   }
 }
 
-ssize_t Socket::receive_eagerly(std::span<char> buffer, int flags, bool spin) {
+ssize_t Socket::read_ahead(bool spin) {
   if (spin) {
     // Polling takes no lock, unlike receiving, so it does not hold up the packet it waits for.
     // Yielding lets the peer run if it shares this core.
@@ -213,29 +219,39 @@ ssize_t Socket::receive_eagerly(std::span<char> buffer, int flags, bool spin) {
       sched_yield();
     }
   }
-  return recv(fd_.get(), buffer.data(), buffer.size(), flags);
+  const ssize_t result = recv(fd_.get(), ahead_.data(), ahead_.size(), 0);
+  if (result > 0) unread_ = {ahead_.data(), static_cast<size_t>(result)};
+  return result;
+}
+
+size_t Socket::take_unread(std::span<char> buffer) {
+  const size_t taken = std::min(buffer.size(), unread_.size());
+  std::copy_n(unread_.data(), taken, buffer.data());
+  unread_ = unread_.subspan(taken);
+  return taken;
 }
 
 size_t Socket::receive_some(std::span<char> buffer, const Deadline& deadline, bool spin) {
-  for (;; spin = false) {
+  for (; unread_.empty(); spin = false) {
     check_deadline(deadline, "waiting for a frame");
-    const ssize_t result = receive_eagerly(buffer, 0, spin);
-    if (const size_t received = bytes_moved(result, "waiting for a frame")) return received;
+    bytes_moved(read_ahead(spin), "waiting for a frame");
   }
+  return take_unread(buffer);
 }
 
 bool Socket::await_data(bool spin) {
-  for (char first;; spin = false) {
-    const ssize_t result = receive_eagerly({&first, 1}, MSG_PEEK, spin);
+  for (; unread_.empty(); spin = false) {
+    const ssize_t result = read_ahead(spin);
     if (result == 0) return false;
-    if (bytes_moved(result, "idle") > 0) return true;
-    poll_for(fd_, POLLIN, /*forever=*/true);  // Keep-alive probes and shut_down() end it.
+    // Keep-alive probes and shut_down() end it.
+    if (bytes_moved(result, "idle") == 0) poll_for(fd_, POLLIN, /*forever=*/true);
   }
+  return true;
 }
 
 bool Socket::quiet() const {
   pollfd wanted{fd_.get(), POLLIN, 0};
-  return poll(&wanted, 1, 0) == 0;
+  return unread_.empty() && poll(&wanted, 1, 0) == 0;
 }
 
 void Socket::shut_down() { shutdown(fd_.get(), SHUT_RDWR); }

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "deadline.h"
 #include "descriptor.h"
@@ -56,10 +57,14 @@ class Socket {
   std::string congestion_control() const;
 
  private:
-  ssize_t receive_eagerly(std::span<char> buffer, int flags, bool spin);
+  ssize_t read_ahead(bool spin);
+  size_t take_unread(std::span<char> buffer);
 
   Descriptor fd_;
   std::string peer_;
+  // A frame's header is read with what follows it, so that a small frame takes one system call.
+  std::vector<char> ahead_;
+  std::span<char> unread_;
 };
 
 class ListeningSocket {

@@ -4,6 +4,7 @@ Airflow takes over the logging and the signals of its process, so it gets one to
 Lines of progress go to the descriptor.
 """
 
+import gc
 import json
 import logging
 import os
@@ -16,6 +17,8 @@ from raiden_perf.resources import dags_folder
 
 
 def main(dag_id: str, params_file: str, descriptor: str) -> None:
+    # Airflow makes millions of lasting objects, and collections would take a third of its start.
+    gc.set_threshold(200_000)
     from airflow.utils.db import initdb
 
     initdb()
@@ -24,6 +27,7 @@ def main(dag_id: str, params_file: str, descriptor: str) -> None:
     logging.raiseExceptions = False
     progress.log.addHandler(logging.StreamHandler(os.fdopen(int(descriptor), "w")))
     dag.test(run_conf=json.loads(Path(params_file).read_text()))
+    gc.freeze()
 
 
 if __name__ == "__main__":

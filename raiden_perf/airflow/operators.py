@@ -12,7 +12,7 @@ from airflow.sdk.exceptions import AirflowFailException
 from raiden_perf.airflow.states import task_states
 from raiden_perf.airflow.triggers import PollTrigger
 from raiden_perf.errors import RaidenPerfError
-from raiden_perf.pipeline.progress import Waiting, log_progress, poll_interval_s
+from raiden_perf.pipeline.progress import Waiting, log_progress, pause, poll_interval_s
 
 _POOL_NAME = "{{ task.target['pool'] }}"
 #: Waking a task takes about this long, so a shorter wait is spent in the task.
@@ -84,7 +84,7 @@ class StepOperator(BaseOperator):
                 elapsed_s = waiting.elapsed_s or now_s - started_at_s
                 due_at_s = now_s + min(elapsed_s / 8, _LONGEST_DEFERRAL_S)
                 self.defer(trigger=PollTrigger(started_at_s, due_at_s), method_name="execute")
-            time.sleep(interval_s)
+            pause(waiting, interval_s)
 
     def _note_if_stopped(self, context: Context) -> None:
         """Marking a DAG run skips all but its teardowns, and is slow to end the running task.

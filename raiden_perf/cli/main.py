@@ -1,5 +1,6 @@
 """The `raiden-perf` command: finds the subcommand, and turns errors into one line and a status."""
 
+import gc
 import importlib
 import io
 import itertools
@@ -72,6 +73,8 @@ def main() -> None:
         # Python's own status for a crash is 1, which scripts would read as a regression.
         stderr.print(traceback.format_exc(), end="")
         status = ExitStatus.FAILED
+    # Python would walk every object several times as it exits.
+    gc.freeze()
     sys.exit(status)
 
 
@@ -112,6 +115,8 @@ def _dispatch(words: Sequence[str]) -> int:
 
 def _load(name: str) -> typer.Typer:
     module, attribute = COMMANDS[name].target.split(":")
+    # Imports make many objects and no garbage.
+    gc.disable()
     try:
         target = getattr(importlib.import_module(f"raiden_perf.cli.{module}"), attribute)
     except ModuleNotFoundError as error:
@@ -121,6 +126,8 @@ def _load(name: str) -> typer.Typer:
             f"`{name}` needs the package {error.name}, which a worker's lean install leaves out; "
             "install raiden-perf with its dependencies"
         ) from None
+    finally:
+        gc.enable()
     app = typer.Typer(add_completion=False, rich_markup_mode=None, callback=lambda: None)
     if isinstance(target, typer.Typer):
         app.add_typer(target, name=name)

@@ -22,6 +22,9 @@ RESULTS_DIR = "results"
 BUILD_DIR_VARIABLE = "RAIDEN_PERF_BUILD_DIR"
 #: Names a file that a Python creates when it imports a module of that build.
 BUILD_USE_VARIABLE = "RAIDEN_PERF_BUILD_USE_FILE"
+#: Names the descriptor of a socket. After a job that went well, the worker sends a newline there
+#: and reads the folder of its next job. A worker that does not know of it just ends.
+NEXT_JOB_VARIABLE = "RAIDEN_PERF_NEXT_JOB_FD"
 
 
 class Job(Model):

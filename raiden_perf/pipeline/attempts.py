@@ -6,6 +6,7 @@ and whichever task is running moves it on: created, sender_started, running, end
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import cast, get_args
 
 from raiden_perf.builds.shared_wheels import on_this_machine
@@ -245,7 +246,11 @@ def _watch(work: PoolRun, lease: Lease, attempt: Attempt) -> Waiting | None:
         return None
     if seconds_since(attempt.collected_at or attempt.created_at) > _COLLECT_EVERY_S:
         collect(work, attempt, stop=False)
-    return _waiting(attempt, watching.describe(attempt, statuses))
+    waiting = _waiting(attempt, watching.describe(attempt, statuses))
+    if not isinstance(work.provider, RunsTurns):
+        return waiting
+    *_, busy = (member for member, status in statuses.items() if not watching.is_done(status))
+    return replace(waiting, await_end=partial(work.provider.await_end, lease, attempt.id, busy))
 
 
 _MOVES: dict[AttemptState, Callable[[PoolRun, Lease, Attempt], Waiting | None]] = {

@@ -1,7 +1,12 @@
 """Saying what a run is doing."""
 
 import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+
+from raiden_perf.errors import RaidenPerfError
 
 log = logging.getLogger("raiden_perf.progress")
 log.setLevel(logging.INFO)
@@ -21,6 +26,8 @@ class Waiting:
     #: How long this piece of work has been under way, where a step has many.
     elapsed_s: float | None = None
     is_measuring: bool = False
+    #: Returns when the work has ended, or after the seconds that it is given.
+    await_end: Callable[[float], None] | None = None
 
 
 def log_progress(pool: str, message: str) -> None:
@@ -35,3 +42,12 @@ def poll_interval_s(waiting: Waiting, waited_s: float) -> float:
     elapsed_s = waited_s if waiting.elapsed_s is None else waiting.elapsed_s
     shortest_s = _SHORTEST_POLL_WHILE_MEASURING_S if waiting.is_measuring else _SHORTEST_POLL_S
     return min(max(elapsed_s / 8, shortest_s), _LONGEST_POLL_S)
+
+
+def pause(waiting: Waiting, interval_s: float) -> None:
+    """Until the step is worth taking again."""
+    if waiting.await_end:
+        # The step will meet the same trouble, and knows what to do about it.
+        with suppress(RaidenPerfError):
+            return waiting.await_end(_LONGEST_POLL_S)
+    time.sleep(interval_s)

@@ -21,7 +21,7 @@ from raiden_perf.pipeline.experiments.comparing import compare_builds
 from raiden_perf.pipeline.experiments.confirming import confirm_suspects
 from raiden_perf.pipeline.measuring import mark_gaps, measure, requests
 from raiden_perf.pipeline.preflight import preflight
-from raiden_perf.pipeline.progress import Waiting, poll_interval_s
+from raiden_perf.pipeline.progress import Waiting, pause, poll_interval_s
 from raiden_perf.pipeline.publishing import publish
 from raiden_perf.providers.base import UnreachableError
 from raiden_perf.store import StoreError, StoreUnreachableError, open_store
@@ -143,7 +143,7 @@ def finish(name: str, work: PoolRun, patience_s: float = float("inf")) -> Waitin
         waited_s = time.monotonic() - started_s
         if waited_s > patience_s:
             break
-        time.sleep(poll_interval_s(waiting, waited_s))
+        pause(waiting, poll_interval_s(waiting, waited_s))
     return waiting
 
 

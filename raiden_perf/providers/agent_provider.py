@@ -84,6 +84,10 @@ class AgentProvider(ABC):
             detail=state.get("detail", ""),
         )
 
+    def await_end(self, lease: Lease, attempt_id: str, member: Member, limit_s: float) -> None:
+        name = job_name(attempt_id, member)
+        self._host(lease, member).call("await_end", lease, name=name, limit_s=limit_s)
+
     def fetch(self, lease: Lease, attempt_id: str, member: Member, destination: Path) -> None:
         name, skipped = job_name(attempt_id, member), fetched_results(destination)
         files = self._host(lease, member).call("fetch", lease, name=name, skipped=skipped)["files"]

@@ -115,3 +115,6 @@ class RunsTurns(Protocol):
 
         The jobs share their attempt and member. Their files are in `agent.turns.turn_folders`.
         """
+
+    def await_end(self, lease: Lease, attempt_id: str, member: Member, limit_s: float) -> None:
+        """Wait on the host until the job has ended, or for so long, using no processor there."""

@@ -40,7 +40,8 @@ def next_round_set(rounds_done: Sequence[int], sets_done: int) -> tuple[int, int
     cases = len(rounds_done)
     if cases <= _FEW_CASES:
         # Longer and longer, so that launching stays a small share, and so does overshooting.
-        return cases, max(FEWEST_ROUNDS, 2 * (min(rounds_done) // 6))
+        done = min(rounds_done)
+        return cases, max(_SUSPECTS_ROUNDS if done else FEWEST_ROUNDS, 2 * (done // 6))
     if sets_done % 2 == 0:
         return cases, _SCREENING_ROUNDS
     return max(2, math.ceil(cases * _SUSPICIOUS_SHARE)), _SUSPECTS_ROUNDS

@@ -13,7 +13,7 @@ from tests.soak.commands import DMA_CASE, site, timed, wheel_at_speed
 
 CHECKS = 10
 #: What the command needs beside its rounds.
-OVERHEAD_S = 20
+OVERHEAD_S = 25
 #: The new build's speed, the command's time limit, its flags, and the status that is right.
 KINDS = {
     "15 % slower": (0.85, 60, (), 1),

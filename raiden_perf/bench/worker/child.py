@@ -1,12 +1,14 @@
 """The process that does one stage: see `raiden_perf.bench.worker.stages`."""
 
+import gc
 import logging
 import os
 import secrets
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
+from typing import NoReturn
 
 from raiden_perf.bench.environment import describe_environment
 from raiden_perf.bench.side import describe_error, document, run_alone, take_turns
@@ -24,7 +26,7 @@ from raiden_perf.model.cases import Case
 from raiden_perf.model.jobs import RESULTS_DIR, Finding
 from raiden_perf.model.results import Result, ResultDocument
 from raiden_perf.processes import die_with_parent
-from raiden_perf.resources import PACKAGE_DIR
+from raiden_perf.resources import PACKAGE_DIR, measuring_code_digest
 from raiden_perf.timing.context import Context
 
 log = logging.getLogger(__name__)
@@ -34,14 +36,30 @@ Emit = Callable[[Event], object]
 
 def main() -> None:
     die_with_parent(int(sys.argv[2]))
-    events = os.fdopen(int(sys.argv[1]), "w", buffering=1)
+    token = sys.stdin.readline().removesuffix("\n")
+    run_and_exit(Stage.model_validate_json(sys.stdin.readline()), token, int(sys.argv[1]))
+
+
+@cache
+def preload() -> None:
+    """Do what every forked child would. It loads no engine, no framework and no case's memory."""
+    import numpy.ma  # noqa: F401 (NumPy's quantiles load it)
+
+    describe_environment()
+    measuring_code_digest()
+    gc.freeze()
+
+
+def run_and_exit(stage: Stage, token: str, events_descriptor: int) -> NoReturn:
+    # What is loaded stays, so the collection before each case need not walk it.
+    gc.freeze()
+    gc.enable()
+    events = os.fdopen(events_descriptor, "w", buffering=1)
     os.set_inheritable(events.fileno(), False)
 
     def emit(event: Event) -> None:
         events.write(event.model_dump_json() + "\n")
 
-    token = sys.stdin.readline().removesuffix("\n")
-    stage = Stage.model_validate_json(sys.stdin.readline())
     if stage.folder is not None:
         logging.basicConfig(format=LOG_FORMAT)
         logging.getLogger("raiden_perf").setLevel(logging.INFO)

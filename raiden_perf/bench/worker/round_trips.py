@@ -34,7 +34,7 @@ def run_round_trips(job: Job, token: str, tick_s: float) -> Iterator[Event]:
         for stage in plan_stages(small, Path(folder)):
             failure = ""
             try:
-                with Child(stage, token) as child:
+                with Child(stage, token, may_fork=True) as child:
                     # These are not among the cases that the job counts as done.
                     yield from (Event() for _ in child.events(tick_s))
             except RunError as error:

@@ -4,7 +4,9 @@ one library loaded.
 The parent imports only this, so it stays light and never holds a device.
 """
 
+import gc
 import itertools
+import logging
 import os
 import selectors
 import signal
@@ -22,7 +24,7 @@ from raiden_perf.model.base import Model
 from raiden_perf.model.jobs import Finding, Job
 from raiden_perf.model.members import SENDER
 from raiden_perf.model.pools import Framework
-from raiden_perf.processes import python_command
+from raiden_perf.processes import Fork, die_with_parent, python_command
 
 #: Beside `peer_timeout_s`, for the peer to start its next process.
 START_GRACE_S = 20
@@ -104,21 +106,25 @@ def probed_frameworks(job: Job) -> list[Framework]:
 class Child:
     """A stage's process. It does not outlive this one, nor the `with` block."""
 
-    def __init__(self, stage: Stage, token: str) -> None:
-        python = stage.job.settings.interpreters.get(stage.framework, sys.executable)
-        self._python = python
+    def __init__(self, stage: Stage, token: str, *, may_fork: bool = False) -> None:
+        own_python = stage.job.settings.interpreters.get(stage.framework)
+        self._python = python = own_python or sys.executable
         self._name = f"the {stage.job.member}'s {stage.framework} process"
         self._events, write_end = os.pipe()
         lifeline, self._lifeline = os.pipe()
         pipes = (write_end, lifeline)
+        self._process: subprocess.Popen[bytes] | Fork
         try:
-            self._process = subprocess.Popen(
-                python_command(python, "raiden_perf.bench.worker.child", *pipes),
-                stdin=subprocess.PIPE,
-                # Frameworks print, and standard output may be someone's JSON.
-                stdout=2,
-                pass_fds=pipes,
-            )
+            if may_fork and not own_python:
+                self._process = Fork(lambda: self._run_forked(stage, token, *pipes))
+            else:
+                self._process = subprocess.Popen(
+                    python_command(python, "raiden_perf.bench.worker.child", *pipes),
+                    stdin=subprocess.PIPE,
+                    # Frameworks print, and standard output may be someone's JSON.
+                    stdout=2,
+                    pass_fds=pipes,
+                )
         except OSError as error:
             self._close_pipes()
             raise RunError(
@@ -173,14 +179,30 @@ class Child:
         os.close(self._events)
         os.close(self._lifeline)
 
+    def _run_forked(self, stage: Stage, token: str, events: int, lifeline: int) -> None:
+        """Leave the supervisor's state behind, as a new Python would."""
+        self._close_pipes()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        for number in (signal.SIGALRM, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+        os.dup2(2, 1)
+        logging.getLogger().setLevel(logging.WARNING)
+        die_with_parent(lifeline)
+        gc.disable()
+        from raiden_perf.bench.worker.child import run_and_exit
+
+        run_and_exit(stage, token, events)
+
     def _send_input(self) -> None:
+        if isinstance(self._process, Fork):
+            return
         assert self._process.stdin is not None
         # If it has died, `events` says so.
         with suppress(BrokenPipeError), self._process.stdin as stdin:
             stdin.write(self._input)
 
     def _death(self) -> str:
-        status = self._process.returncode
+        status = self._process.returncode or 0
         if status > 0:
             return (
                 f"{self._name} ended with status {status}; see its log, and check that "

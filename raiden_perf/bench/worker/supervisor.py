@@ -5,11 +5,15 @@ deadline hold whatever a framework does, and only one process at a time has the 
 """
 
 import errno
+import functools
+import gc
 import json
 import logging
+import os
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from types import FrameType
@@ -21,7 +25,7 @@ from raiden_perf.bench.worker.stages import Child, Event, plan_stages
 from raiden_perf.errors import ExitStatus, RaidenPerfError, RunError, UsageError
 from raiden_perf.files import write_atomically
 from raiden_perf.model.base import parse
-from raiden_perf.model.jobs import JOB_FILE, PROGRESS_FILE, Job, Progress
+from raiden_perf.model.jobs import JOB_FILE, NEXT_JOB_VARIABLE, PROGRESS_FILE, Job, Progress
 from raiden_perf.model.members import SENDER
 
 LOG_FORMAT = "%(asctime)s %(levelname)s %(message)s"
@@ -72,12 +76,35 @@ def main(arguments: list[str]) -> ExitStatus:
     if len(arguments) != 1 or not Path(arguments[0]).is_dir():
         log.error("usage: python -m raiden_perf.bench.worker JOB_DIR, with the token on stdin")
         return ExitStatus.USAGE
-    folder = Path(arguments[0]).absolute()
+    descriptor = os.environ.pop(NEXT_JOB_VARIABLE, None)
+    agent = socket.socket(fileno=int(descriptor)) if descriptor else None
+    read_token = functools.cache(lambda: sys.stdin.readline().strip())
+    status = _run_job(Path(arguments[0]).absolute(), read_token)
+    while status == ExitStatus.OK and agent and (folder := _next_job(agent)):
+        # A child has run, so this import works.
+        from raiden_perf.bench.worker.child import preload
+
+        preload()
+        status = _run_job(folder, read_token)
+    return status
+
+
+def _next_job(agent: socket.socket) -> Path | None:
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+    with agent.makefile("rb") as lines:
+        agent.sendall(b"\n")
+        line = lines.readline()
+    return Path(json.loads(line)) if line else None
+
+
+def _run_job(folder: Path, read_token: Callable[[], str]) -> ExitStatus:
     progress = ProgressFile(folder)
     try:
         try:
-            _supervise(folder, progress)
+            _supervise(folder, progress, read_token)
         finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
             for number in _STOP_SIGNALS:
                 signal.signal(number, signal.SIG_IGN)
         progress.update(state="done", current_case="")
@@ -90,15 +117,18 @@ def main(arguments: list[str]) -> ExitStatus:
     return ExitStatus.OK
 
 
-def _supervise(folder: Path, progress: ProgressFile) -> None:
+def _supervise(folder: Path, progress: ProgressFile, read_token: Callable[[], str]) -> None:
     job = read_job(folder / JOB_FILE)
+    gc.freeze()
+    gc.enable()
     _stop_on_signals(job.settings.timeout_s)
     progress.update()
-    if not (token := sys.stdin.readline().strip()):
+    if not (token := read_token()):
         raise UsageError("the first line of standard input must be the attempt's token")
     log.info("the %s of attempt %s, with %d cases", job.member, job.attempt_id, len(job.cases))
     for stage in plan_stages(job, folder):
-        with Child(stage.model_copy(update={"findings": progress.now.findings}), token) as child:
+        informed = stage.model_copy(update={"findings": progress.now.findings})
+        with Child(informed, token, may_fork=True) as child:
             for event in child.events(_HEARTBEAT_S):
                 _record(event, progress)
     if job.later_cases and job.settings.wants_round_trips:

@@ -25,6 +25,7 @@ from raiden_perf.store.operations import Experiment, Purpose
 
 #: Processes differ more than the samples of one do, so many short rounds beat a few long ones.
 _ROUND_BUDGET_S = 0.2
+_ROUND_MIN_SAMPLES = 5
 
 #: From all that was measured, the cases that each experiment should run again, by its id and the
 #: most suspicious first. It may raise, to end the experiments.
@@ -101,9 +102,11 @@ def _advance_newest_set(work: PoolRun, experiments: Sequence[Experiment]) -> Wai
 
 
 def _brief(case: Case) -> Case:
-    budget_s = min(case.sampling.budget_s, _ROUND_BUDGET_S)
-    sampling = case.sampling.model_copy(update={"budget_s": budget_s})
-    return case.model_copy(update={"sampling": sampling})
+    less = {
+        "budget_s": min(case.sampling.budget_s, _ROUND_BUDGET_S),
+        "min_samples": min(case.sampling.min_samples, _ROUND_MIN_SAMPLES),
+    }
+    return case.model_copy(update={"sampling": case.sampling.model_copy(update=less)})
 
 
 def _requests(experiment: Experiment, round_set: RoundSet) -> list[MeasurementRequest]:

@@ -8,7 +8,6 @@ import ctypes
 import os
 import shutil
 import signal
-import subprocess
 import time
 import traceback
 from pathlib import Path
@@ -17,7 +16,7 @@ from typing import Any, NoReturn
 from .files import AgentError, BuildFaultError, read_json, write_json
 from .installs import check_imports, install, packages_in
 from .processes import describe_exit, identify, is_live, kill_family
-from .turns import jobs_in, read_progress
+from .turns import Worker, jobs_in, read_progress
 
 SUPERVISOR_FILE = ".supervisor.json"
 WORKER_FILE = ".worker.json"
@@ -70,6 +69,13 @@ def status(folder: Path) -> dict[str, Any]:
         causes = [state.get("detail"), f"the disk of {folder} is full"]
         state["detail"] = "; ".join(filter(None, causes))
     return {**state, "progress": read_progress(folder)}
+
+
+def await_end(folder: Path, limit_s: float) -> None:
+    supervisor = read_json(folder / SUPERVISOR_FILE)
+    deadline = time.monotonic() + limit_s
+    while supervisor and is_live(supervisor) and time.monotonic() < deadline:
+        time.sleep(0.1)
 
 
 def stop(folder: Path, reason: str = "stopped") -> None:
@@ -137,16 +143,20 @@ def _install_and_run(work_dir: Path, folder: Path, request: dict[str, Any]) -> i
     if not request["turns"]:
         return 0
     envs = [_environment_of(plan, *installed[number], env) for number, plan in enumerate(plans)]
+    workers: dict[int, Worker] = {}
     for own, turn in jobs_in(folder, request["turns"]):
         plan, (python, packages) = plans[turn["plan"]], installed[turn["plan"]]
         record = {"build": plan["id"], "python": python, "packages": packages_in(packages)}
         write_json(own / "build.json", record)
-        command = [python, "-m", "raiden_perf.bench.worker", str(own)]
-        worker = subprocess.Popen(command, stdin=subprocess.PIPE, env=envs[turn["plan"]])
+        if worker := workers.pop(turn["plan"], None):
+            worker.give(own)
+        else:
+            worker = Worker(python, envs[turn["plan"]], own, request["token"])
         write_json(folder / WORKER_FILE, identify(worker.pid))
-        worker.communicate(f"{request['token']}\n".encode())
-        if worker.returncode:
-            return worker.returncode
+        if (returncode := worker.await_job()) is None:
+            workers[turn["plan"]] = worker
+        elif returncode:
+            return returncode
     return 0
 
 

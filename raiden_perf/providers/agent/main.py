@@ -94,6 +94,10 @@ class Agent:
             time.sleep(0.05)
         return state
 
+    def await_end(self, request: Message) -> Message:
+        jobs.await_end(self.lease_dir / request["name"], request["limit_s"])
+        return {}
+
     def fetch(self, request: Message) -> Message:
         folder = self.lease_dir / request["name"]
         tpu_logs = {str(path.relative_to(folder)) for path in folder.glob(f"{TPU_LOG_DIR}/**/*")}
