@@ -49,5 +49,6 @@ def pause(waiting: Waiting, interval_s: float) -> None:
     if waiting.await_end:
         # The step will meet the same trouble, and knows what to do about it.
         with suppress(RaidenPerfError):
-            return waiting.await_end(_LONGEST_POLL_S)
+            waiting.await_end(_LONGEST_POLL_S)
+            return
     time.sleep(interval_s)
