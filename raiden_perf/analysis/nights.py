@@ -20,9 +20,9 @@ from raiden_perf.analysis.incidents import explain_alerts
 from raiden_perf.analysis.shifts import number_runs, record_shifts
 from raiden_perf.model.limits import Limits, SeriesLimits
 from raiden_perf.regression.backtest import History, Raised, replay_pool
-from raiden_perf.regression.detector import Detector, Rerun
+from raiden_perf.regression.detector import Detector
 from raiden_perf.regression.memory import MEMORY_VERSION, RULES_VERSION, Memory, Night
-from raiden_perf.regression.verdicts import Judgement, sentence
+from raiden_perf.regression.verdicts import Judgement, Rerun, sentence
 from raiden_perf.store import Store, verdicts
 from raiden_perf.store.alerts import read_alerts
 from raiden_perf.store.references import Reference, references

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from raiden_perf.regression.detector import Detector, Rerun
+from raiden_perf.regression.detector import Detector
 from raiden_perf.regression.memory import Night
 from raiden_perf.regression.peers import Reading, shifts_of
 from raiden_perf.regression.scale import change_pct, level_of
-from raiden_perf.regression.verdicts import AlertKind
+from raiden_perf.regression.verdicts import AlertKind, Rerun
 
 #: Noise blurs a first bad night, so alerts that began this close together are one incident.
 TOGETHER_NIGHTS = 2.5

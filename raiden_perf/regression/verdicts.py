@@ -1,9 +1,10 @@
 """What the detector says about a night, and how to say it in one sentence."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from raiden_perf.model.limits import NOISY_PCT
+from raiden_perf.model.runs import Cause
 from raiden_perf.model.words import counted
 
 Verdict = Literal["no_baseline", "ok", "improved", "suspect", "regressed", "watched"]
@@ -85,3 +86,18 @@ def sentence(judgement: Judgement) -> str:
     reach = f"a lasting drop of {judgement.detectable_pct:.1f}% would show"
     opening = "Too noisy to tell" if (judgement.detectable_pct or 0) > NOISY_PCT else "OK"
     return f"{opening}: {change} the median of {nights}{noise}; {reach}."
+
+
+class Rerun(NamedTuple):
+    """What rerunning a night's case showed."""
+
+    #: `build` only if tonight's build was slower than the last good one, in turns with it.
+    cause: Cause
+    #: The night that it was held against, and that night's build.
+    against: int | None = None
+    against_build: str = ""
+    #: The speed of tonight's build over that one's, and the least that it may be.
+    ratio: float | None = None
+    ratio_low: float | None = None
+    #: The drop came again, whatever its cause.
+    repeated: bool = False

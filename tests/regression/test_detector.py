@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from raiden_perf.model.limits import Limits, SeriesLimits
 from raiden_perf.regression.backtest import replay
-from raiden_perf.regression.detector import Detector, Rerun
+from raiden_perf.regression.detector import Detector
 from raiden_perf.regression.memory import WINDOW_NIGHTS, Night
 from raiden_perf.regression.scale import sigma_of_moves
-from raiden_perf.regression.verdicts import sentence
+from raiden_perf.regression.verdicts import Rerun, sentence
 from tests.support.needs import shared
 
 
