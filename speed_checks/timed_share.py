@@ -1,6 +1,6 @@
 """How much of the default `cpu` night's lease its timed calls take.
 
-    .venv/bin/python -m speed_checks.timed_nshare [FLAGS OF `raiden-perf nightly`]
+    .venv/bin/python -m speed_checks.timed_share [FLAGS OF `raiden-perf nightly`]
 
 It runs a first night with no configuration, in a state folder of its own. Only the stored samples
 count towards the target. The warm-ups' times are not stored, so they are estimated.

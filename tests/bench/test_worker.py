@@ -69,16 +69,14 @@ def test_each_side_writes_a_document_for_each_case_that_it_reports(tmp_path):
 def test_the_sides_take_turns_so_that_their_copies_never_overlap(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         f"""
-import sys, time
-if "-c" in sys.orig_argv:
-    from raiden_perf.benchmarks.dma import DmaCase
-    run = DmaCase.run
-    def watched(case, context):
-        print("begin", context.role, file=open({str(tmp_path / "turns")!r}, "a"), flush=True)
-        results = run(case, context)
-        print("end", context.role, file=open({str(tmp_path / "turns")!r}, "a"), flush=True)
-        return results
-    DmaCase.run = watched
+from raiden_perf.benchmarks.dma import DmaCase
+run = DmaCase.run
+def watched(case, context):
+    print("begin", context.role, file=open({str(tmp_path / "turns")!r}, "a"), flush=True)
+    results = run(case, context)
+    print("end", context.role, file=open({str(tmp_path / "turns")!r}, "a"), flush=True)
+    return results
+DmaCase.run = watched
 """
     )
     cases = [DMA, DMA.model_copy(update={"num_layers": 3})]
@@ -91,18 +89,17 @@ if "-c" in sys.orig_argv:
 def test_two_machines_run_their_copies_at_once(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         f"""
-import os, pathlib, sys, time
-if "-c" in sys.orig_argv:
-    from raiden_perf.benchmarks.dma import DmaCase
-    from raiden_perf.coordination import group
-    group._machine_id = lambda: str(os.getpid())
-    run, folder = DmaCase.run, pathlib.Path({str(tmp_path)!r})
-    def only_together(case, context):
-        (folder / f"{{context.role}}.began").touch()
-        while len(list(folder.glob("*.began"))) < 2:
-            time.sleep(0.01)
-        return run(case, context)
-    DmaCase.run = only_together
+import os, pathlib, time
+from raiden_perf.benchmarks.dma import DmaCase
+from raiden_perf.coordination import group
+group._machine_id = lambda: str(os.getpid())
+run, folder = DmaCase.run, pathlib.Path({str(tmp_path)!r})
+def only_together(case, context):
+    (folder / f"{{context.role}}.began").touch()
+    while len(list(folder.glob("*.began"))) < 2:
+        time.sleep(0.01)
+    return run(case, context)
+DmaCase.run = only_together
 """
     )
     env = {"PYTHONPATH": str(tmp_path)}
@@ -316,11 +313,10 @@ def test_any_number_of_members_meet_keep_in_step_and_notice_a_loss(tmp_path):
 def test_corruption_is_on_disk_before_whatever_caused_it_kills_the_process(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         """
-import os, sys
-if "-c" in sys.orig_argv:
-    from raiden_perf.engines.native import NativeDma
-    NativeDma.d2h = lambda self, buffer_set: None
-    NativeDma.close = lambda self: os.abort()
+import os
+from raiden_perf.engines.native import NativeDma
+NativeDma.d2h = lambda self, buffer_set: None
+NativeDma.close = lambda self: os.abort()
 """
     )
     with start_pair(tmp_path, [DMA], env={"PYTHONPATH": str(tmp_path)}) as (sender, _):

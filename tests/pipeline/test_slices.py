@@ -8,7 +8,7 @@ from raiden_perf.model.cases import case_type
 from raiden_perf.model.results import Result, ResultDocument
 from raiden_perf.pipeline.slices import merge_slices, most_slices
 from raiden_perf.store import open_store
-from tests.support.pipeline import QUICK_CASE, Night, configure, query
+from tests.support.pipeline import QUICK_CASE, Night, configure, query, running_first
 from tests.support.sites import Site
 
 
@@ -85,10 +85,23 @@ def test_a_steady_case_gets_fewer_slices_than_a_noisy_one(tmp_path, monkeypatch)
 
 
 @pytest.mark.full
-def test_a_night_measures_its_slices_on_real_workers(tmp_path, monkeypatch):
-    configure(tmp_path, monkeypatch, [QUICK_CASE | {"sampling": {"slices": 2}}])
+def test_a_night_measures_each_slice_in_a_fresh_process_of_one_worker(tmp_path, monkeypatch):
+    note_processes = f"""
+import os
+from raiden_perf import _native
+def client(*args, real=_native.BlockClient):
+    if args[0].num_blocks > 1:
+        print(os.getppid(), os.getpid(), file=open({str(tmp_path / "processes")!r}, "a"))
+    return real(*args)
+_native.BlockClient = client
+"""
+    cases = [QUICK_CASE | {"sampling": {"slices": 3}}]
+    configure(tmp_path, monkeypatch, cases, env=running_first(tmp_path, note_processes))
     night = Night()
     assert night.finish().status == ExitStatus.OK
     [stored] = night.results()
-    assert len(stored.result.details["slice_values"]) == 2
+    assert len(stored.result.details["slice_values"]) == 3
     assert len(night.attempts("measure")) == 1
+    lines = (tmp_path / "processes").read_text().splitlines()
+    workers, children = zip(*map(str.split, lines), strict=True)
+    assert (len(set(workers)), len(set(children))) == (1, 3)

@@ -117,3 +117,13 @@ def test_a_lease_may_have_any_number_of_members(local):
         local.provider.fetch(*where, local.folder / str(member))
         job = json.loads((local.folder / f"{member}/results/00000.json").read_text())["job"]
         assert (job["role"], job["rank"], len(job["members"])) == (*member, 4)
+
+
+def test_waiting_on_the_host_ends_with_the_limit_or_with_the_job(local):
+    sender = Member("sender")
+    local.measuring("stay")
+    local.provider.await_end(local.lease, "stay", sender, 0.01)
+    assert local.status("stay").process == "running"
+    local.start("fail")
+    local.provider.await_end(local.lease, "fail", sender, 3600)
+    assert local.status("fail").process == "exited"

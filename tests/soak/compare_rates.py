@@ -14,18 +14,19 @@ from tests.soak.commands import DMA_CASE, site, timed, wheel_at_speed
 CHECKS = 10
 #: What the command needs beside its rounds.
 OVERHEAD_S = 25
-#: The new build's speed, the command's time limit, its flags, and the status that is right.
+#: The new build's speed, the command's time limit, its flags, and the status that is right. The
+#: unchanged build is a wheel of its own, so that it gets its own workers, as a real one would.
 KINDS = {
     "15 % slower": (0.85, 60, (), 1),
     "5 % slower": (0.95, 240, (), 1),
-    "unchanged": (1, 120, ("--require-conclusive",), 0),
+    "unchanged": (1.0001, 120, ("--require-conclusive",), 0),
 }
 ORDER = ("15 % slower", "unchanged", "5 % slower", "unchanged")
 NEEDED_SHARE = {"15 % slower": 0.9, "5 % slower": 0.8, "unchanged": 0.9}
 
 
 def main(folder):
-    wheels = {speed: wheel_at_speed(folder, speed) for speed, *_ in KINDS.values()}
+    wheels = {speed: wheel_at_speed(folder, speed) for speed, *_ in [(1,), *KINDS.values()]}
     env = site(folder / "compare", [DMA_CASE], allow=[folder / "builds"])
     found = {name: [] for name in KINDS}
     for name in ORDER * CHECKS:
