@@ -2,5 +2,5 @@
 
 from raiden_perf.resources import dags_folder
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["__version__", "dags_folder"]
