@@ -13,7 +13,7 @@ nightly: setup
 test: setup
 	$(PYTEST) -m "not full and not xla"
 
-# Tests that start real services, and the C++ tests under the sanitizers.
+# Tests that start real services or run many nights, and the C++ tests under the sanitizers.
 test-full: setup native-test
 	$(PYTEST) -m "full and not slow and not xla"
 

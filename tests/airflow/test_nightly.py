@@ -110,6 +110,7 @@ def test_a_killed_sender_fails_the_night_and_keeps_the_finished_cases(hosts, tmp
 
 
 @full
+@pytest.mark.slow
 def test_a_killed_sender_is_retried(hosts, tmp_path, monkeypatch):
     configure(tmp_path, monkeypatch, [QUICK_CASE, ENDLESS_CASE])
     with nightly_until(ENDLESS_NAME) as process:
@@ -207,6 +208,7 @@ def test_the_night_outlasts_a_database_outage(
 
 
 @full
+@pytest.mark.slow
 def test_two_pools_on_the_same_hosts_take_turns(hosts, tmp_path, monkeypatch):
     configure(tmp_path, monkeypatch, pools={"a": {}, "b": {}, "broken": {"build": "no/wheels"}})
     done = cli_process("nightly")

@@ -130,6 +130,7 @@ def background(*command, log):
 
 
 @pytest.mark.full
+@pytest.mark.slow
 def test_a_build_check_from_the_form_passes_on_celery(
     tmp_path, monkeypatch, postgres_url, postgres_server
 ):

@@ -10,6 +10,8 @@ from tests.support.cli import cli
 from tests.support.pipeline import query
 from tests.support.sites import Site, version_of
 
+pytestmark = pytest.mark.full
+
 BUILDS = 12
 
 
@@ -108,7 +110,6 @@ def test_out_of_time_it_gives_the_range_and_the_next_run_goes_on(make_site):
 
 
 @pytest.mark.parametrize("bisect_budget_s", [0, 600])
-@pytest.mark.full
 def test_an_alert_is_bisected_by_its_night_or_on_request(make_site, bisect_budget_s):
     site = make_site(bisect_budget_s=bisect_budget_s)
     site.measure = slower_from(9)
@@ -188,7 +189,6 @@ def night_of_a_loss(site, measure):
     return query(f"SELECT exit_status FROM runs WHERE id = '{run_id}'")[0].exit_status
 
 
-@pytest.mark.full
 def test_hosts_that_fall_silent_in_its_bisection_do_not_fail_a_night(make_site):
     def measure(pool, attempt, slot):
         if attempt.purpose == "bisect":
@@ -199,7 +199,6 @@ def test_hosts_that_fall_silent_in_its_bisection_do_not_fail_a_night(make_site):
     assert night_of_a_loss(site, measure) == ExitStatus.REGRESSION
 
 
-@pytest.mark.full
 @pytest.mark.parametrize(
     ("purpose", "version", "status"),
     [("profile", 8, ExitStatus.REGRESSION), ("bisect", BUILDS - 1, ExitStatus.FAILED)],
@@ -215,7 +214,6 @@ def test_corruption_in_its_bisection_fails_a_night_only_if_the_build_is_its_own(
     assert night_of_a_loss(make_site(bisect_budget_s=600), measure) == status
 
 
-@pytest.mark.full
 def test_a_bisection_that_waited_behind_one_that_failed_gets_the_next_night(make_site):
     def measure(_, attempt, slot):
         version, is_first = version_of(attempt.build.id), "x4-" in slot.case_name

@@ -37,6 +37,8 @@ DIE_ON_8_KIB_BLOCKS = """
 import os, signal
 from raiden_perf import _native
 
+pytestmark = pytest.mark.full
+
 verify = _native.verify_pattern
 
 def die_or_verify(cache, *args, **kwargs):
@@ -90,7 +92,6 @@ def test_a_killed_sender_is_retried_as_a_pair_on_the_cases_left(pool_on):
     assert night.logs(attempt=1) == BOTH_SIDES
 
 
-@pytest.mark.full
 def test_a_case_that_always_kills_its_worker_costs_no_other_case(pool_on, tmp_path):
     deadly = QUICK_CASE | {"block_size": 8192}
     pool_on("local", [deadly, QUICK_CASE], env=running_first(tmp_path, DIE_ON_8_KIB_BLOCKS))
@@ -100,7 +101,6 @@ def test_a_case_that_always_kills_its_worker_costs_no_other_case(pool_on, tmp_pa
     assert statuses() == [(QUICK_NAME, "ok"), ("8KiBx4-L1-P1", "missing")]
 
 
-@pytest.mark.full
 def test_a_killed_receiver_fails_the_night_when_no_attempt_is_left(pool_on):
     hosts = pool_on("local", attempts=1)
     night = Night().start()

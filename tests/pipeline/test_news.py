@@ -12,6 +12,8 @@ from raiden_perf.pipeline import closing
 from tests.support.pipeline import query
 from tests.support.sites import Site, first_screen
 
+pytestmark = pytest.mark.full
+
 
 @pytest.fixture
 def make_site(sqlite_store, tmp_path, monkeypatch):
@@ -59,7 +61,6 @@ def test_an_alert_of_a_night_that_failed_is_still_news(make_site):
     assert night(site, slow, {}) == ("regressed", 1)
 
 
-@pytest.mark.full
 def test_by_default_every_night_fails_and_news_leads_a_larger_known_loss(make_site):
     site, slow = make_site(), {"value": 1e8}
     assert [night(site, slow, {}) for _ in range(4)] == [("regressed", 1)] * 4

@@ -23,6 +23,8 @@ from tests.support.needs import missing
 from tests.support.pipeline import query
 from tests.support.sites import FILTER, Site, first_screen
 
+pytestmark = pytest.mark.full
+
 LIMITS = {"limits": {"min_nights": 3}}
 
 
@@ -110,7 +112,6 @@ def test_a_night_that_the_database_could_not_record_is_not_forgotten(
     assert standing() == ("ok", 0)
 
 
-@pytest.mark.full
 def test_a_night_on_a_full_disk_is_not_forgotten(tmp_path, monkeypatch):
     disk = tmp_path / "disk"
     disk.mkdir()
@@ -134,7 +135,6 @@ def test_a_night_on_a_full_disk_is_not_forgotten(tmp_path, monkeypatch):
         subprocess.run(["umount", "--lazy", disk], check=True)
 
 
-@pytest.mark.full
 def test_one_pools_good_night_does_not_hide_anothers_bad_one(make_site):
     site = make_site("a", "b")
     site.measure = measuring(status="corrupt")
@@ -146,7 +146,6 @@ def test_one_pools_good_night_does_not_hide_anothers_bad_one(make_site):
     assert states == {"*": "failed", "a": "failed", "b": "ok"}
 
 
-@pytest.mark.full
 def test_a_night_of_the_good_cases_does_not_hide_the_bad_one(make_site):
     site = make_site()
     site.measure = lambda _, __, slot: {"status": "corrupt"} if "x8" in slot.case_name else {}
@@ -183,7 +182,6 @@ def test_a_result_that_leaves_its_series_fails_until_that_is_accepted(
     assert standing() == ("series_changed", 3)
 
 
-@pytest.mark.full
 def test_a_pool_may_be_on_either_of_two_accepted_machines(make_site):
     site = make_site()
     site.measure = measuring(hardware="cpu-other")
@@ -193,7 +191,6 @@ def test_a_pool_may_be_on_either_of_two_accepted_machines(make_site):
     assert cli("alerts", "accept-series", "night-1", "--reason", "why not").returncode == 2
 
 
-@pytest.mark.full
 def test_a_build_that_was_not_cleared_is_never_the_last_good_one(make_site, sqlite_store):
     site = make_site(nights=0)
     for night in range(12):
@@ -219,7 +216,6 @@ def test_a_build_that_was_not_cleared_is_never_the_last_good_one(make_site, sqli
 
 
 @pytest.mark.parametrize("few", [{"filter": [*FILTER, ""]}, {"suite": "one.toml"}], ids=str)
-@pytest.mark.full
 def test_a_few_cases_do_not_make_a_build_the_last_good_one(make_site, sqlite_store, tmp_path, few):
     site = make_site()
     (tmp_path / "one.toml").write_text(
@@ -230,7 +226,6 @@ def test_a_few_cases_do_not_make_a_build_the_last_good_one(make_site, sqlite_sto
     assert analysis.last_good_build(sqlite_store, "a") == good is not None
 
 
-@pytest.mark.full
 def test_a_series_too_noisy_to_show_a_loss_is_not_called_fine(make_site):
     site = make_site(nights=0, confirm_budget_s=0)
     for value in (10, 4, 16, 6, 13, 5, 15, 9, 7):
@@ -332,7 +327,6 @@ def test_no_surprise_while_collecting_keeps_the_hosts(make_site, sqlite_store, m
     assert PoolRun.load(sqlite_store, run_id, "a").lease().state == "released"
 
 
-@pytest.mark.full
 def test_a_night_killed_before_its_reruns_does_not_clear_its_build(make_site, sqlite_store):
     site = make_site(nights=0)
     for night in range(8):
@@ -346,7 +340,6 @@ def test_a_night_killed_before_its_reruns_does_not_clear_its_build(make_site, sq
     assert ending(site.night(build=site.wheel("new"))) == ("regressed", 1)
 
 
-@pytest.mark.full
 def test_a_lost_night_is_mended_only_by_measuring_what_it_owed(make_site, monkeypatch, tmp_path):
     site = make_site("a", "b", nights=1)
     with outage(monkeypatch, tmp_path):
@@ -360,7 +353,6 @@ def test_a_lost_night_is_mended_only_by_measuring_what_it_owed(make_site, monkey
     assert standing() == ("incomplete", 0)
 
 
-@pytest.mark.full
 def test_a_case_that_other_hardware_does_not_support_has_changed_series(make_site):
     site = make_site(nights=1)
     lost_chip = {"status": "unsupported", "hardware": "cpu-3"}
@@ -371,7 +363,6 @@ def test_a_case_that_other_hardware_does_not_support_has_changed_series(make_sit
     assert ending(site.night())[1] == 0
 
 
-@pytest.mark.full
 def test_a_pools_excluded_night_shows_though_another_pool_ran_later(make_site):
     site = make_site("a", "b", nights=1)
     run_id = site.night(pool="a")
@@ -494,7 +485,9 @@ class Chaos:
         return bool(query("SELECT 1 FROM v_alerts WHERE state = 'open'"))
 
 
-@pytest.mark.full
+@pytest.mark.parametrize(
+    "database_url", ["sqlite", pytest.param("postgres", marks=pytest.mark.slow)], indirect=True
+)
 def test_whatever_happens_the_outlets_agree_and_none_is_falsely_green(store, monkeypatch, tmp_path):
     site = Site(store, tmp_path, monkeypatch, "ab", extra=LIMITS, confirm_budget_s=0)
     for night in range(4):

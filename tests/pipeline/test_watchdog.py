@@ -25,6 +25,8 @@ from tests.support.pools import site
 from tests.support.telemetry import result, store_night
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.full
+
 
 def test_a_live_run_is_left_alone_and_an_expired_one_is_rescued(
     sqlite_store, tmp_path, monkeypatch
@@ -197,7 +199,6 @@ def test_it_sweeps_by_label_when_the_database_is_damaged(hosts, home):
     assert provider.held("team") == []
 
 
-@pytest.mark.full
 def test_it_makes_no_tables_in_an_empty_server_database(postgres_url, hosts):
     for _ in range(2):
         assert "there is no database" in cli("watchdog").stderr
