@@ -31,7 +31,6 @@ from tests.support.pipeline import (
 from tests.support.pools import site
 from tests.support.waiting import wait_for
 
-full = pytest.mark.full
 BOTH_SIDES = ["receiver", "sender"]
 DIE_ON_8_KIB_BLOCKS = """
 import os, signal
@@ -109,7 +108,6 @@ def test_a_killed_receiver_fails_the_night_when_no_attempt_is_left(pool_on):
     assert query("SELECT failure_kind FROM assignments") == [("crashed",)]
 
 
-@full
 def test_a_frozen_peer_ends_the_attempt(pool_on):
     hosts = pool_on("local", attempts=1, peer_timeout_s=5)
     night = Night().start()
@@ -119,7 +117,6 @@ def test_a_frozen_peer_ends_the_attempt(pool_on):
     assert "sender" in outcome.cause
 
 
-@full
 def test_a_cut_link_ends_the_attempt(pool_on):
     hosts = pool_on("ssh", attempts=1, peer_timeout_s=5)
     night = Night().start()
@@ -129,7 +126,6 @@ def test_a_cut_link_ends_the_attempt(pool_on):
     assert any(host.addresses[0] in outcome.cause for host in hosts.network.hosts)
 
 
-@full
 def test_the_workers_go_on_while_ssh_is_down(pool_on):
     hosts = pool_on("ssh", [QUICK_CASE])
     night = Night().take(*Night.WORK[:-1])
@@ -142,7 +138,6 @@ def test_the_workers_go_on_while_ssh_is_down(pool_on):
     assert night.logs() == BOTH_SIDES
 
 
-@full
 def test_a_host_that_stays_silent_fails_the_night_until_the_watchdog_reaches_it(pool_on):
     hosts = pool_on("ssh", peer_timeout_s=5)
     night = Night().start()
@@ -173,7 +168,6 @@ def test_a_control_plane_may_be_away_for_minutes(
         assert "trying again" in night.poke("provision").detail
 
 
-@full
 def test_no_capacity_is_an_outcome_of_its_own(pool_on):
     hosts = pool_on("cloud_tpu", [QUICK_CASE], capacity_timeout_s=2)
     for zone in hosts.settings["zones"]:
@@ -184,7 +178,6 @@ def test_no_capacity_is_an_outcome_of_its_own(pool_on):
     assert statuses() == [(QUICK_NAME, "missing")]
 
 
-@full
 def test_preempted_hosts_are_provisioned_anew(pool_on):
     hosts = pool_on("cloud_tpu")
     night = Night().start()
@@ -197,7 +190,6 @@ def test_preempted_hosts_are_provisioned_anew(pool_on):
     assert lease.chip_hours > 8 * (lease.released_at - lease.held_at).total_seconds() / 3600
 
 
-@full
 def test_a_create_whose_reply_is_lost_leaks_nothing(pool_on):
     hosts = pool_on("cloud_tpu", [QUICK_CASE])
     hosts.cloud.lose_next_create_reply()
@@ -206,7 +198,6 @@ def test_a_create_whose_reply_is_lost_leaks_nothing(pool_on):
     assert (night.lease().generation, statuses()) == (0, [(QUICK_NAME, "ok")])
 
 
-@full
 def test_results_wait_for_a_database_that_is_down(pool_on, postgres_url, postgres_server, home):
     pool_on("local", [QUICK_CASE])
     night = Night().take(*Night.WORK[:-1])
@@ -231,7 +222,6 @@ def small_disk(home):
     subprocess.run(["umount", "--lazy", folder], check=True)
 
 
-@full
 def test_a_full_disk_is_named(small_disk, pool_on):
     pool_on("local", attempts=1)
     night = Night().start()
@@ -241,7 +231,6 @@ def test_a_full_disk_is_named(small_disk, pool_on):
     assert_failed(night, night.finish(), "disk")
 
 
-@full
 @pytest.mark.parametrize("kind", ["local", "ssh"])
 def test_two_runs_take_turns_on_the_hosts(pool_on, kind):
     pool_on(kind, [QUICK_CASE])

@@ -159,7 +159,7 @@ def test_a_night_of_the_good_cases_does_not_hide_the_bad_one(make_site):
 
 @pytest.mark.parametrize(
     "place",
-    [{"link": "network"}, pytest.param({"hardware": "cpu-3"}, marks=pytest.mark.full)],
+    [{"link": "network"}, {"hardware": "cpu-3"}],
     ids=str,
 )
 def test_a_result_that_leaves_its_series_fails_until_that_is_accepted(

@@ -48,7 +48,7 @@ def test_a_live_run_is_left_alone_and_an_expired_one_is_rescued(
     assert night.logs() == ["receiver", "sender"]
 
 
-@pytest.mark.parametrize("kind", ["local", pytest.param("cloud_tpu", marks=pytest.mark.full)])
+@pytest.mark.parametrize("kind", ["local", "cloud_tpu"])
 @pytest.mark.parametrize("is_ours", [True, False], ids=["ours", "another's"])
 def test_only_our_own_strays_are_released(kind, is_ours, sqlite_store, tmp_path, monkeypatch):
     with sqlite_store.write() as connection:
@@ -161,7 +161,7 @@ def test_a_crash_while_collecting_keeps_no_host(sqlite_store, hosts, monkeypatch
     assert (lease_states(), hosts.leftovers()) == (["released"], [])
 
 
-@pytest.mark.parametrize("is_recorded", [True, pytest.param(False, marks=pytest.mark.full)])
+@pytest.mark.parametrize("is_recorded", [True, False])
 def test_a_host_that_cannot_be_deleted_is_told_daily(
     is_recorded, sqlite_store, hosts, hook, monkeypatch
 ):
