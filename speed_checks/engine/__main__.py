@@ -6,6 +6,8 @@ import shutil
 import subprocess
 import sys
 
+import psutil
+
 from .commands import LOOPBACK, BenchError
 from .targets import PARTS, Row, missing_peers
 
@@ -50,6 +52,7 @@ def main() -> int:
     )
     arguments = parser.parse_args()
     rows: list[Row] = []
+    psutil.cpu_times_percent()
     try:
         _enter_private_network(arguments.congestion_control)
         print(f"Cores: {len(os.sched_getaffinity(0))}; load: {os.getloadavg()[0]:.2f}; ", end="")
@@ -66,6 +69,8 @@ def main() -> int:
     finally:
         if rows:
             _print_table(rows)
+            # A virtual machine can look idle and still wait for its cores.
+            print(f"The hypervisor kept {psutil.cpu_times_percent().steal:.0f} % of the time.")
     return int(any(row.verdict == "MISSED" for row in rows))
 
 
