@@ -44,6 +44,13 @@ def test_every_engine_and_dtype_of_a_suite_gets_one_small_block():
 
 
 @pytest.mark.full
+def test_doctor_passes_the_default_suite(tmp_path, monkeypatch):
+    configure(tmp_path, monkeypatch, suite="cpu", frameworks=["numpy", "jax", "torch"])
+    found = json.loads(cli("doctor", "--json").stdout)
+    assert {each["level"] for each in found if each["check"] == "round trip"} == {"ok"}
+
+
+@pytest.mark.full
 def test_doctor_names_each_engine_that_is_absent_corrupts_or_crashes(tmp_path, monkeypatch):
     cases = [DMA, *(QUICK_CASE | {"engine": name} for name in ("gloo", "tpu_sync", "native"))]
     configure(tmp_path, monkeypatch, cases, env=running_first(tmp_path, FAULTS))

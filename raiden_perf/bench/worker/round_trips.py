@@ -22,6 +22,8 @@ _ONCE = {
     "rotating_buffer_size": 0,
     "scatter": False,
     "parallelism": 1,
+    "tp_sender": 1,
+    "tp_receiver": 1,
     "sampling": Sampling(min_samples=1, max_samples=1, warmups=0),
 }
 _ADVICE = "its cases will not be measured until that is mended; the worker's log has more"
