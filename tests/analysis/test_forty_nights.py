@@ -21,11 +21,13 @@ class Machine:
 
     def __init__(self, seed):
         self.random = random.Random(seed)
+        # Its own, so that the nights do not depend on how many reruns there were.
+        self.weather = random.Random(seed)
         self.link = 1e9
         self.drift = 0.0
 
     def next_night(self):
-        self.drift = 0.5 * self.drift + self.random.gauss(0, 0.13)
+        self.drift = 0.5 * self.drift + self.weather.gauss(0, 0.13)
 
     def measure(self, build):
         def copy(rate):
@@ -66,12 +68,12 @@ def live_through_it_all(store, folder, monkeypatch, seed):
     site.now = lambda: time_of(site.runs)
 
     def measure(_, attempt, slot):
-        if attempt.id not in measured:
-            measured[attempt.id] = {
+        if (turn := (attempt.id, attempt.round, attempt.build.id)) not in measured:
+            measured[turn] = {
                 (each.benchmark, each.metric, each.engine, each.role): each
                 for each in machine.measure(attempt.build.id)
             }
-        found = measured[attempt.id].get((slot.benchmark, slot.metric, slot.engine, slot.role))
+        found = measured[turn].get((slot.benchmark, slot.metric, slot.engine, slot.role))
         if found is None:
             return {"status": "unsupported"}
         return found.model_dump(include={"value", "hop_busy_ns", "payload_bytes"})

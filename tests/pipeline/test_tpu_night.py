@@ -33,7 +33,9 @@ def scaled_down(case):
         "attention": {"seq_len": [64, 128], "sampling": QUICK_SAMPLING},
         "d2d_load": pages | {"token_mix": "16:3,32:1", "requests": 8, "senders": 1},
         "weight_sync": {"tensors": ["64x128:2", "64x64:1,128x64:1"]},
-        "interference": pages | {"tokens": 64, "seq_len": 64},
+        # A read must outlast some steps of attention.
+        "interference": {"num_layers": 1, "token_shape": (8, 2, 128), "tokens": 8192, "seq_len": 64}
+        | {"page_tokens": 128, "sampling": QUICK_SAMPLING | {"min_samples": 10, "max_samples": 10}},
     }[case["benchmark"]]
     if "tp_sender" in case:
         # Its pieces are those of the model.

@@ -65,8 +65,9 @@ class Pace:
 
 
 class Server:
-    def __init__(self, handle):
-        self._socket = socket.create_server((own_address(), 0))
+    def __init__(self, handle, address=None):
+        # The real ones listen on every interface, and so on any address that they are given.
+        self._socket = socket.create_server((address or own_address(), 0))
         self.port = self._socket.getsockname()[1]
         _in_background(self._serve, handle)
 

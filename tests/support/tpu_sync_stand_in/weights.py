@@ -29,8 +29,8 @@ class WeightSynchronizer:
     ):
         self.bind_weights(jax_arrays)
         self._host = [[np.zeros_like(shard) for shard in layer] for layer in self._device]
-        self.local_port = Server(self._receive).port
-        self.listener_port = None if listener_port is None else Server(self._push).port
+        self.local_port = Server(self._receive, bind_ip).port
+        self.listener_port = None if listener_port is None else Server(self._push, bind_ip).port
 
     def bind_weights(self, jax_arrays):
         shards = [[shard.data for shard in array.addressable_shards] for array in jax_arrays]
