@@ -12,8 +12,10 @@ from contextlib import closing
 from pathlib import Path
 from statistics import median
 
+from raiden_perf.providers.install_plan import SITECUSTOMIZE_FILE
 from raiden_perf.regression.scale import sigma_of_spread
 from tests.soak.commands import DMA_CASE, site, timed
+from tests.support.cli import cli_process
 from tests.support.wheels import build_wheel, copy_release
 
 NIGHTS = 12
@@ -32,6 +34,8 @@ def installed_release(folder):
         wheel = build_wheel(copy_release(folder / "release" / "source"), folder / "release")
         install = ["-m", "pip", "install", "--quiet", "--no-deps", "--target", packages, wheel]
         subprocess.run([sys.executable, *install], check=True)
+    # Or an editable install of this checkout would come first, and be held against itself.
+    (packages / "sitecustomize.py").write_text(SITECUSTOMIZE_FILE.read_text())
     return packages
 
 
@@ -50,6 +54,7 @@ def main(folder):
         "0.1.0": site(folder / "nights-then", CASES, **POOL) | release,
         "now": site(folder / "nights-now", CASES, **POOL),
     }
+    assert "0.1.0" in cli_process("--version", env=sites["0.1.0"], cwd=folder).stdout
     times_s = defaultdict(list)
     for night in range(NIGHTS):
         for name in list(sites)[:: 1 if night % 2 else -1]:
