@@ -31,12 +31,12 @@ from tests.support.pipeline import (
 from tests.support.pools import site
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.full
+
 BOTH_SIDES = ["receiver", "sender"]
 DIE_ON_8_KIB_BLOCKS = """
 import os, signal
 from raiden_perf import _native
-
-pytestmark = pytest.mark.full
 
 verify = _native.verify_pattern
 
