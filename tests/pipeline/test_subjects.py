@@ -23,10 +23,7 @@ IPERF3 = {
 }
 
 
-@pytest.mark.parametrize(
-    ("kind", "link"),
-    [pytest.param("local", "loopback", marks=pytest.mark.slow), ("ssh", "network")],
-)
+@pytest.mark.parametrize(("kind", "link"), [("local", "loopback"), ("ssh", "network")])
 def test_one_night_measures_four_engines_and_iperf3(kind, link, tmp_path, monkeypatch):
     if not shutil.which("iperf3"):
         missing("iperf3")
