@@ -52,7 +52,7 @@ def main() -> int:
     )
     arguments = parser.parse_args()
     rows: list[Row] = []
-    psutil.cpu_times_percent()
+    psutil.cpu_times_percent()  # The next call counts from here.
     try:
         _enter_private_network(arguments.congestion_control)
         print(f"Cores: {len(os.sched_getaffinity(0))}; load: {os.getloadavg()[0]:.2f}; ", end="")
