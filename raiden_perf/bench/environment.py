@@ -12,6 +12,7 @@ from pydantic import JsonValue
 from raiden_perf.devices import Device
 from raiden_perf.devices.host import CPU_FOLDER, cpu_caches, cpu_model, read_setting, usable_cpus
 from raiden_perf.engines import tpu_sync
+from raiden_perf.model.jobs import AWAKE_VARIABLE
 from raiden_perf.timing.software import HARNESS, PACKAGES, installed_version
 
 # Named one by one, since the rest of the environment may hold secrets.
@@ -61,6 +62,7 @@ def _cpu() -> dict[str, JsonValue]:
         "cores": os.cpu_count(),
         "usable_cores": len(cpus),
         "governor": read_setting(CPU_FOLDER / f"cpu{cpus[0]}/cpufreq/scaling_governor") or None,
+        "kept_awake": AWAKE_VARIABLE in os.environ,
         "caches": [
             {"level": level, "size_bytes": size_bytes, "count": count}
             for (level, size_bytes), count in sorted(caches.items())

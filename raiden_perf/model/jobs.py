@@ -25,6 +25,8 @@ BUILD_USE_VARIABLE = "RAIDEN_PERF_BUILD_USE_FILE"
 #: Names the descriptor of a socket. After a job that went well, the worker sends a newline there
 #: and reads the folder of its next job. A worker that does not know of it just ends.
 NEXT_JOB_VARIABLE = "RAIDEN_PERF_NEXT_JOB_FD"
+#: Set while the host's CPUs are kept from sleeping.
+AWAKE_VARIABLE = "RAIDEN_PERF_CPUS_AWAKE"
 
 
 class Job(Model):

@@ -41,6 +41,8 @@ class WorkerSettings(Model):
     timeout_s: Seconds = 3 * 3600
     #: Whether a preflight sends a block through every engine; by default, with an accelerator.
     round_trips: bool | None = None
+    #: Whether idle CPUs are kept from sleeping during a job, where the host allows that.
+    keep_cpus_awake: bool = Field(default=True, exclude_if=lambda keeps: keeps)
 
     @property
     def has_accelerator(self) -> bool:

@@ -12,7 +12,9 @@ from raiden_perf.providers.base import Lease
 
 CALL_TIMEOUT_S = 120
 #: In the order in which they import each other.
-AGENT_MODULES = ("files", "processes", "commands", "installs", "turns", "jobs", "tpu_logs", "main")
+AGENT_MODULES = (
+    "files", "processes", "commands", "installs", "cpus", "turns", "jobs", "tpu_logs", "main",
+)  # fmt: skip
 #: Reads the agent's source from the standard input, and runs it from memory.
 LOADER = (
     "import json,sys,types\n"

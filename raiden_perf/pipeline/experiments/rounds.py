@@ -24,7 +24,7 @@ from raiden_perf.regression.screening import new_goes_first, next_round_set
 from raiden_perf.store.operations import Experiment, Purpose
 
 #: Processes differ more than the samples of one do, so many short rounds beat a few long ones.
-_ROUND_BUDGET_S = 0.2
+_ROUND_BUDGET_S = 0.1
 _ROUND_MIN_SAMPLES = 5
 
 #: From all that was measured, the cases that each experiment should run again, by its id and the

@@ -13,6 +13,7 @@ import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
+from .cpus import keep_cpus_awake
 from .files import AgentError, BuildFaultError, read_json, write_json
 from .installs import check_imports, install, packages_in
 from .processes import describe_exit, identify, is_live, kill_family
@@ -142,6 +143,8 @@ def _install_and_run(work_dir: Path, folder: Path, request: dict[str, Any]) -> i
     installed = [install(work_dir, plan, env) for plan in plans]
     if not request["turns"]:
         return 0
+    if request["turns"][0]["job"]["settings"].get("keep_cpus_awake", True):
+        env.update(keep_cpus_awake())
     envs = [_environment_of(plan, *installed[number], env) for number, plan in enumerate(plans)]
     workers: dict[int, Worker] = {}
     for own, turn in jobs_in(folder, request["turns"]):
