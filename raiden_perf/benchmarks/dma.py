@@ -39,6 +39,7 @@ class DmaCase(EngineTensorCase):
     """Device to host and back, beside the framework's own copies."""
 
     roles = ("sender", "receiver")
+    sides_are_alike = True
     metrics = {
         "d2h_bandwidth": BANDWIDTH._replace(hop="d2h"),
         "h2d_bandwidth": BANDWIDTH._replace(hop="h2d"),

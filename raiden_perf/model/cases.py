@@ -98,6 +98,8 @@ class BaseCase(Model):
 
     #: The sides that write a result document for the case. On one machine they take turns.
     roles: ClassVar[tuple[Role, ...]] = ("receiver",)
+    #: Whether those sides do the very same work, so that on one machine each repeats the other.
+    sides_are_alike: ClassVar[bool] = False
     #: Whether both sides run it at once.
     paired: ClassVar[bool] = False
     #: Whether a paired case talks to `context.group`, and so may have any number of `members`.

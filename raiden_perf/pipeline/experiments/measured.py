@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import geometric_mean
 
 from raiden_perf.model.cases import Case
 from raiden_perf.model.series import Slot
@@ -25,21 +26,34 @@ class ArmResults:
     def broken(self) -> list[StoredResult]:
         return [entry for entry in self.stored if entry.result.status not in ("ok", "unsupported")]
 
+    def mean_of(self, slots: Sequence[Slot]) -> dict[int, float]:
+        """In each round that gave all of them."""
+        first, *others = own = [self.values[slot] for slot in slots]
+        if not others:
+            return first
+        rounds = set(first).intersection(*others)
+        return {number: geometric_mean(each[number] for each in own) for number in rounds}
+
 
 @dataclass(frozen=True)
 class Measured:
     experiment: Experiment
     baseline: ArmResults = field(default_factory=ArmResults)
     candidate: ArmResults = field(default_factory=ArmResults)
+    on_one_machine: bool = False
 
     def pairs(self) -> dict[Slot, Paired]:
         """The slots of which both builds gave a value."""
-        new, old = self.candidate, self.baseline
-        return {
-            slot: Paired(new.values[slot], old.values[slot], entry.result.better)
-            for slot, entry in new.examples.items()
-            if slot in old.values
-        }
+        new, old, owners = self.candidate, self.baseline, Owners(self.experiment.cases)
+        pairs = {}
+        for slot in (slot for slot in new.values if slot in old.values):
+            alike = [slot]
+            if self.on_one_machine and (case := owners.of(slot)) and case.sides_are_alike:
+                sides = (slot.model_copy(update={"role": role}) for role in case.roles)
+                alike = [side for side in sides if side in new.values and side in old.values]
+            better = new.examples[slot].result.better
+            pairs[slot] = Paired(new.mean_of(alike), old.mean_of(alike), better)
+        return pairs
 
     def cases_to_run(self, wanted: Sequence[Slot]) -> tuple[Case, ...]:
         """Those of these slots, in their order, unless they failed or were corrupt on either arm.
@@ -55,7 +69,8 @@ class Measured:
 
 
 def read_measured(work: PoolRun, experiment: Experiment) -> Measured:
-    found, kind = Measured(experiment), batch_of(work, experiment.purpose, "").kind
+    found = Measured(experiment, on_one_machine=work.settings.is_this_machine)
+    kind = batch_of(work, experiment.purpose, "").kind
     with work.store.read() as connection:
         stored = read_results(connection, work.run_id, pool=work.pool, kind=kind)
     for entry in stored:
