@@ -217,9 +217,9 @@ def assess(
         found, is_clear = _assess_halving(question, pairs[series].losses())
         return Answer(compared={series: found}), [] if is_clear else [series]
     names = [name for name in question.series or pairs if name in pairs]
+    tests = comparison.count_tests(pairs[name] for name in names)
     compared = {
-        name: comparison.compare_one(pairs[name], len(names), limits.for_series(name))
-        for name in names
+        name: comparison.compare_one(pairs[name], tests, limits.for_series(name)) for name in names
     }
     wanted = [n for n in open_series(compared) if compared[n].rounds < _LONGEST_CHECK_ROUNDS]
     if question.purpose == "verify" and compared[names[0]].outcome in ("same", "faster"):

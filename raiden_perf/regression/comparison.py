@@ -8,7 +8,7 @@ at any.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from statistics import fmean, median, stdev
@@ -39,6 +39,8 @@ class Paired(NamedTuple):
     new: Mapping[int, float]
     old: Mapping[int, float]
     better: Better
+    #: How many series are judged by these same values.
+    shared_by: int = 1
 
     def losses(self) -> list[float]:
         return [self.loss(self.new[n], self.old[n]) for n in self.new.keys() & self.old.keys()]
@@ -78,6 +80,11 @@ class Comparison:
     def loss(self) -> float:
         """The estimate; 0 before the first round."""
         return -math.log(self.ratio or 1)
+
+
+def count_tests(pairs: Iterable[Paired]) -> int:
+    """Series that share their values are right or wrong together, so they count once."""
+    return math.ceil(math.fsum(1 / pair.shared_by for pair in pairs))
 
 
 def compare_one(

@@ -6,6 +6,7 @@ import pytest
 from raiden_perf.errors import ExitStatus
 from raiden_perf.model.requests import BuildCheckRequest
 from raiden_perf.pipeline import attempts
+from raiden_perf.providers.local import LocalPool
 from raiden_perf.report.comparison import as_json, as_markdown, read_comparison
 from raiden_perf.report.junit import as_junit
 from raiden_perf.store import open_store
@@ -80,6 +81,19 @@ def test_a_slower_series_leads_the_markdown_with_both_figures_and_the_rest_is_fo
     assert "| 1.00 GB/s | 800 MB/s | 0.800× | 0.80–0.80 | 4 | wire | slower |" in shown
     assert "| same |" in folded
     assert marks(found) == [3, 1, 0, 0]
+
+
+@pytest.mark.parametrize(("is_one_machine", "ratios"), [(True, [0.8, 0.8]), (False, [0.64, 1])])
+def test_the_sides_of_dma_are_judged_together_only_on_one_machine(
+    check, monkeypatch, is_one_machine, ratios
+):
+    monkeypatch.setattr(LocalPool, "is_this_machine", is_one_machine)
+    cases = [{"benchmark": "dma", "shape": [2, 8, 128], "num_layers": 1, "baselines": False}]
+    found = check(
+        lambda slot, _: 0.64 if (slot.role, slot.metric) == ("sender", "h2d_bandwidth") else 1,
+        cases,
+    )
+    assert [row.ratio for row in found.rows] == pytest.approx([*ratios, 1, 1])
 
 
 def test_a_series_own_limit_counts(check):

@@ -7,12 +7,17 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
 from raiden_perf.errors import RunError, UsageError
+from raiden_perf.model.jobs import AWAKE_VARIABLE
 from raiden_perf.model.members import PAIR, Member
+from raiden_perf.model.pools import WorkerSettings
 from raiden_perf.providers import open_provider
+from raiden_perf.providers.agent import cpus
+from raiden_perf.providers.agent.cpus import WAKE_LIMIT_DEVICE
 from raiden_perf.providers.host import AGENT_MODULES
 from raiden_perf.providers.job_files import save_files
 from raiden_perf.resources import PACKAGE_DIR
@@ -58,6 +63,25 @@ def test_the_pipelines_secrets_do_not_reach_a_worker(local, monkeypatch):
     for name in ("RAIDEN_PERF_PROBE", "AIRFLOW__PROBE", "PROBE_KEPT"):
         monkeypatch.setenv(name, "x")
     assert local.run("ok")["variables"].keys() == {"PROBE_KEPT", "PROBE_TEXT"}
+
+
+@pytest.mark.parametrize("is_wanted", [True, False])
+def test_the_cpus_are_kept_awake_during_a_job_if_wanted_and_allowed(local, is_wanted):
+    local.start("stay", settings=WorkerSettings(keep_cpus_awake=is_wanted))
+    local.until(lambda status: status.progress, "stay")
+    worker = local.site.worker("stay", "sender")
+    held = [path.readlink() for path in Path(f"/proc/{worker.ppid()}/fd").iterdir()]
+    is_kept = is_wanted and os.access(WAKE_LIMIT_DEVICE, os.W_OK)
+    assert (Path(WAKE_LIMIT_DEVICE) in held) == (AWAKE_VARIABLE in worker.environ()) == is_kept
+    if is_kept:
+        with Path(WAKE_LIMIT_DEVICE).open("rb", buffering=0) as limit:
+            assert limit.read(4) == bytes(4)
+
+
+def test_a_host_that_cannot_keep_its_cpus_awake_says_so(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(cpus, "WAKE_LIMIT_DEVICE", str(tmp_path / "absent"))
+    assert cpus.keep_cpus_awake() == {}
+    assert "idle CPUs may sleep" in capsys.readouterr().out
 
 
 def test_a_record_that_a_power_cut_emptied_does_not_block_the_host(local):

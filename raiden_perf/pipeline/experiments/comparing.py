@@ -14,7 +14,7 @@ from raiden_perf.pipeline.experiments.profiling import profile_builds
 from raiden_perf.pipeline.experiments.rounds import Budget, add_experiments, measured, run_rounds
 from raiden_perf.pipeline.measuring import require_loaded
 from raiden_perf.pipeline.progress import Waiting
-from raiden_perf.regression.comparison import Comparison, compare_one
+from raiden_perf.regression.comparison import Comparison, compare_one, count_tests
 from raiden_perf.regression.screening import OWED_ROUNDS, open_series
 from raiden_perf.store.operations import StoredComparison
 
@@ -74,7 +74,8 @@ def _compare(work: PoolRun, found: Sequence[Measured], limits: Limits) -> dict[S
         for each in found
         for slot, pair in each.pairs().items()
     ]
-    return {slot: compare_one(pair, len(series), own, tolerance_pct) for slot, pair, own in series}
+    tests = count_tests(pair for _, pair, _ in series)
+    return {slot: compare_one(pair, tests, own, tolerance_pct) for slot, pair, own in series}
 
 
 def _store(work: PoolRun, found: Sequence[Measured], compared: dict[Slot, Comparison]) -> None:

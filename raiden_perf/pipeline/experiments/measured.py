@@ -52,7 +52,7 @@ class Measured:
                 sides = (slot.model_copy(update={"role": role}) for role in case.roles)
                 alike = [side for side in sides if side in new.values and side in old.values]
             better = new.examples[slot].result.better
-            pairs[slot] = Paired(new.mean_of(alike), old.mean_of(alike), better)
+            pairs[slot] = Paired(new.mean_of(alike), old.mean_of(alike), better, len(alike))
         return pairs
 
     def cases_to_run(self, wanted: Sequence[Slot]) -> tuple[Case, ...]:
