@@ -23,6 +23,9 @@ def main(dag_id: str, params_file: str, descriptor: str) -> None:
 
     initdb()
     dag = runpy.run_path(str(dags_folder() / f"{dag_id}.py"))["dag"]
+    # The command reports a run that ends badly, and `dag.test` crashes in this callback if a Param
+    # has no default.
+    dag.has_on_failure_callback = False
     # A reader that has gone is no reason to spoil the night.
     logging.raiseExceptions = False
     progress.log.addHandler(logging.StreamHandler(os.fdopen(int(descriptor), "w")))

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from raiden_perf.airflow.once import AIRFLOW_LOG
 from raiden_perf.errors import ExitStatus
+from raiden_perf.pipeline.context import run_dir
 from raiden_perf.store import open_store
 from raiden_perf.store.results import read_results
 from tests.support.cli import cli_process
@@ -61,6 +63,8 @@ def test_compare_finds_the_slower_hop(wheels, tmp_path, monkeypatch):
     assert [row["outcome"] for row in rows if row["metric"] == "h2d_bandwidth"] == ["slower"] * 2
     order = [build for (build,) in query(ROUNDS)][:4]
     assert order[0] == order[3] != order[1] == order[2]
+    log = run_dir(json.loads(done.stdout)["run_id"]) / AIRFLOW_LOG
+    assert "ParamValidationError" not in log.read_text()
 
 
 ROUNDS = "SELECT build FROM measurements GROUP BY round, build ORDER BY round"
